@@ -11,6 +11,10 @@ use crate::Key;
 
 /// Label that picks the shard which serves a request.
 pub const SHARD_LABEL: &str = "keyturn.dev/shard";
+/// Label that is `true` on every request's Secret. The annotation of the same name holds the request's key.
+pub const OWNER_LABEL: &str = "cloudcredential.openshift.io/credentials-request";
+/// Annotation in which a minted Secret describes its own key.
+pub const STATE: &str = "keyturn.dev/state";
 
 /// The types of a request's conditions.
 pub mod condition {
