@@ -4,23 +4,25 @@
 
 mod client;
 mod front;
+mod roles;
+mod users;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
 use axum::Router;
 use bytes::Bytes;
 use http::request::Parts;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::client::{AwsKey, outcome, xml_field};
 use self::front::{Front, Query};
-use crate::{Ca, Cloud, Data, Faults, Identity, Issuer, PATIENCE, Port, Process, Server, http_client, paths};
+pub use self::users::User;
+use crate::{Ca, Cloud, Data, Faults, Identity, PATIENCE, Port, Process, Server, http_client, paths};
 
 pub struct Aws {
     _moto: Process,
@@ -31,18 +33,6 @@ pub struct Aws {
     own_users: Mutex<BTreeSet<String>>,
     _port: Port,
     _dir: TempDir,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct User {
-    pub name: String,
-    pub arn: String,
-    /// Ids, oldest first.
-    pub keys: Vec<String>,
-    pub tags: BTreeMap<String, String>,
-    /// Inline policies by name, byte for byte.
-    pub policies: BTreeMap<String, String>,
-    pub boundary: Option<String>,
 }
 
 /// A policy's statement that allows `actions` on everything.
@@ -136,69 +126,6 @@ impl Aws {
         request.timeout(PATIENCE).send().await.expect("moto answers").json().await.expect("moto's users")
     }
 
-    /// Every user but those of [`Self::create_user`], sorted by name.
-    pub async fn users(&self) -> Vec<User> {
-        let mut users = self.state(json!({})).await;
-        users.retain(|user| !self.own_users.lock().contains(&user.name));
-        users
-    }
-
-    pub async fn user(&self, name: &str) -> Result<User> {
-        let mut users = self.state(json!({})).await.into_iter();
-        users.find(|user| user.name == name).with_context(|| format!("there is no user {name}"))
-    }
-
-    /// The user that has the key in this Secret.
-    pub async fn owner(&self, secret: &Data) -> Result<User> {
-        let id = AwsKey::of(secret)?.id;
-        let mut users = self.state(json!({})).await.into_iter();
-        users.find(|user| user.keys.contains(&id)).with_context(|| format!("no user has key {id}"))
-    }
-
-    /// A user of the test's own, with one key and these statements.
-    pub async fn create_user(&self, name: &str, statements: &[Value]) -> AwsKey {
-        self.create_user_with(name, statements, &[]).await
-    }
-
-    /// `params` go to `CreateUser`, as in `("PermissionsBoundary", arn)`.
-    pub async fn create_user_with(
-        &self,
-        name: &str,
-        statements: &[Value],
-        params: &[(&str, &str)],
-    ) -> AwsKey {
-        self.own_users.lock().insert(name.to_owned());
-        self.admin("iam:CreateUser", &[&[("UserName", name)], params].concat()).await;
-        self.set_policy(name, statements).await;
-        self.create_key(name).await
-    }
-
-    /// Replaces the statements that [`Self::create_user`] gave.
-    pub async fn set_policy(&self, user: &str, statements: &[Value]) {
-        let params = [("UserName", user), ("PolicyName", "testbed"), ("PolicyDocument", &policy(statements))];
-        self.admin("iam:PutUserPolicy", &params).await;
-    }
-
-    /// Creates a managed policy and returns its ARN.
-    pub async fn create_policy(&self, name: &str, statements: &[Value]) -> String {
-        let params = [("PolicyName", name), ("PolicyDocument", &policy(statements))];
-        xml_field(&self.admin("iam:CreatePolicy", &params).await, "Arn").expect("an ARN")
-    }
-
-    pub async fn create_key(&self, user: &str) -> AwsKey {
-        AwsKey::from_xml(&self.admin("iam:CreateAccessKey", &[("UserName", user)]).await).expect("a key")
-    }
-
-    /// Deletes the key that is in this Secret.
-    pub async fn revoke(&self, secret: &Data) {
-        let user = self.owner(secret).await.expect("a live key").name;
-        self.admin(
-            "iam:DeleteAccessKey",
-            &[("UserName", &user), ("AccessKeyId", &secret["aws_access_key_id"])],
-        )
-        .await;
-    }
-
     /// Keys that clients create from now on get `InvalidClientTokenId`, until [`Self::accept_new_keys`].
     pub fn refuse_new_keys(&self) {
         self.front.unspread.lock().get_or_insert_default();
@@ -225,51 +152,6 @@ impl Aws {
     /// Makes the simulator deny actions that really succeed.
     pub async fn set_simulator_denies(&self, actions: &[&str]) {
         self.state(json!({"simulator_denies": actions})).await;
-    }
-
-    /// Registers a cluster's issuer as an OIDC provider for these audiences, and returns its ARN.
-    pub async fn trust(&self, issuer: &Issuer, audiences: &[&str]) -> String {
-        self.front.issuers.lock().push(issuer.clone());
-        let names: Vec<_> =
-            (1..=audiences.len()).map(|index| format!("ClientIDList.member.{index}")).collect();
-        let thumbprint = "0".repeat(40);
-        let mut params = vec![("Url", issuer.url.as_str()), ("ThumbprintList.member.1", &thumbprint)];
-        params.extend(names.iter().map(String::as_str).zip(audiences.iter().copied()));
-        let answer = self.admin("iam:CreateOpenIDConnectProvider", &params).await;
-        xml_field(&answer, "OpenIDConnectProviderArn").expect("an ARN")
-    }
-
-    /// A role that ServiceAccount `namespace/name` may assume through `provider`, an ARN from
-    /// [`Self::trust`]. Returns its ARN.
-    pub async fn create_role(
-        &self,
-        name: &str,
-        provider: &str,
-        service_account: &str,
-        statements: &[Value],
-    ) -> String {
-        let (_, host) = provider.split_once('/').expect("a provider's ARN");
-        let subject = format!("system:serviceaccount:{}", service_account.replace('/', ":"));
-        let trust = policy(&[json!({
-            "Effect": "Allow", "Action": "sts:AssumeRoleWithWebIdentity", "Principal": {"Federated": provider},
-            "Condition": {"StringEquals": {format!("{host}:sub"): subject}},
-        })]);
-        let role =
-            self.admin("iam:CreateRole", &[("RoleName", name), ("AssumeRolePolicyDocument", &trust)]).await;
-        let params = [("RoleName", name), ("PolicyName", "testbed"), ("PolicyDocument", &policy(statements))];
-        self.admin("iam:PutRolePolicy", &params).await;
-        xml_field(&role, "Arn").expect("an ARN")
-    }
-
-    /// Exchanges a ServiceAccount token for a role's key.
-    pub async fn assume_role(&self, role: &str, token: &str) -> Result<AwsKey> {
-        let params = [("RoleArn", role), ("RoleSessionName", "testbed"), ("WebIdentityToken", token)];
-        let body = client::query("sts:AssumeRoleWithWebIdentity", &params);
-        AwsKey::from_xml(
-            &self
-                .send(http::Request::post("/").header("content-type", client::FORM).body(body.into())?)
-                .await?,
-        )
     }
 }
 
