@@ -40,7 +40,8 @@ impl Supervisor<'_> {
                 _ = self.worker.stop_requested() => return,
                 launched = self.start(backoff) => launched,
             };
-            let (began, started) = (Instant::now(), now());
+            let began = Instant::now();
+            let started = launched.as_ref().map_or_else(now, |launched| launched.started.clone());
             self.record(|record| {
                 record.enter(State::Running { started: started.clone() });
                 record.restarts += u32::from(backoff.is_some());
@@ -86,7 +87,7 @@ impl Supervisor<'_> {
     }
 
     /// Returns the exit code.
-    async fn attend(&self, Launched { process, sandbox }: Launched) -> i32 {
+    async fn attend(&self, Launched { process, sandbox, .. }: Launched) -> i32 {
         let prober = Prober { container: self.container, sandbox: &sandbox };
         let readiness = async {
             let probe = self.container.readiness_probe.as_ref();

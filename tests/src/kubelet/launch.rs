@@ -41,6 +41,8 @@ impl Image {
 pub(super) struct Launched {
     pub process: Child,
     pub sandbox: Sandbox,
+    /// Read before the spawn, since a proof of death needs a run that began before its Lease was acquired.
+    pub started: String,
 }
 
 /// A running process and the ports that are reserved for it.
@@ -104,6 +106,7 @@ pub(super) fn launch(
 
     let mut runs = host.runs.lock();
     let log = folder.join(format!("{}-{}.log", container.name, runs.len()));
+    let started = super::status::now();
     let process = Arc::new(Process::spawn(&pod.name_any(), &mut command, log).with_tail(0));
     runs.push(Run {
         pod: format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()),
@@ -112,7 +115,7 @@ pub(super) fn launch(
         sandbox: sandbox.clone(),
         process: process.clone(),
     });
-    Ok(Launched { process: Child { process, _ports: ports }, sandbox })
+    Ok(Launched { process: Child { process, _ports: ports }, sandbox, started })
 }
 
 fn mounts(folder: &Path, layer: &Path, container: &Container) -> Result<BTreeMap<String, PathBuf>> {
