@@ -6,5 +6,6 @@ mod expiry;
 mod fixtures;
 mod handover;
 mod mint;
+mod panic;
 mod process;
 mod rollout;
