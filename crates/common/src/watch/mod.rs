@@ -4,6 +4,7 @@
 //! one bad object spoils only itself.
 
 mod cache;
+mod first_list;
 mod stream;
 
 pub use cache::{Cache, Changes};
@@ -22,6 +23,7 @@ pub struct Watch {
     fields: Option<String>,
     metadata_only: bool,
     optional: bool,
+    first_from_cache: bool,
 }
 
 impl Watch {
@@ -35,6 +37,7 @@ impl Watch {
             fields: None,
             metadata_only: false,
             optional: false,
+            first_from_cache: false,
         }
     }
 
@@ -63,5 +66,11 @@ impl Watch {
     /// A missing CRD means no objects, not a failure.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    /// The first list may come from the API server's cache, which spares etcd a scan of the whole kind.
+    /// It may then be behind, as any watch may. Later lists are consistent, so nothing goes back in time.
+    pub fn first_from_cache(self) -> Self {
+        Self { first_from_cache: true, ..self }
     }
 }

@@ -9,12 +9,12 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
 use kube::runtime::watcher;
-use kube::{Api, Resource};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::Watch;
+use super::{Watch, first_list};
 use crate::backoff::Backoff;
 use crate::{Key, kinds, rest};
 
@@ -54,8 +54,10 @@ pub enum Event {
 impl Watch {
     /// Every event, for a user that stores little or nothing. The stream never ends.
     pub fn events(self) -> BoxStream<'static, Event> {
+        let client =
+            if self.first_from_cache { first_list::from_cache(&self.client) } else { self.client.clone() };
         let source = Source {
-            inner: self.open(),
+            inner: self.open(client),
             watch: self,
             failures: 0,
             last_failure: None,
@@ -67,14 +69,18 @@ impl Watch {
             .boxed()
     }
 
-    fn open(&self) -> Inner {
+    fn open(&self, client: Client) -> Inner {
         let mut config = watcher::Config::default().page_size(rest::PAGE);
         (config.label_selector, config.field_selector) = (self.labels.clone(), self.fields.clone());
-        if self.metadata_only { self.open_as::<true>(config) } else { self.open_as::<false>(config) }
+        if self.metadata_only {
+            self.open_as::<true>(client, config)
+        } else {
+            self.open_as::<false>(client, config)
+        }
     }
 
-    fn open_as<const METADATA: bool>(&self, config: watcher::Config) -> Inner {
-        let (client, resource) = (self.client.clone(), self.kind.resource());
+    fn open_as<const METADATA: bool>(&self, client: Client, config: watcher::Config) -> Inner {
+        let resource = self.kind.resource();
         let api: Api<Raw<METADATA>> = match self.namespace.as_str() {
             "" => Api::all_with(client, &resource),
             namespace => Api::namespaced_with(client, namespace, &resource),
@@ -141,7 +147,7 @@ impl Source {
         let (kind, code) = (self.watch.kind, rest::code(&error));
         // Only a broken connection can be resumed. Anything else may have lost events.
         if code.is_some_and(|code| code != 429) || matches!(error, kube::Error::SerdeError(_)) {
-            self.inner = self.watch.open();
+            self.inner = self.watch.open(self.watch.client.clone());
         }
         if self.last_failure.replace(Instant::now()).is_some_and(|last| last.elapsed() > CALM)
             && self.crd.is_none()
