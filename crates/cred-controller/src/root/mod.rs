@@ -153,7 +153,7 @@ impl Roots {
                 let inquiry = match inquiry {
                     Some(known) if known.is_about_the_same(&fresh) => known,
                     _ => {
-                        let begins_term = self.state.lock().standing.take().is_none();
+                        let begins_term = self.state.lock().standing.take().is_none() && inquiry.is_none();
                         let refusal = if begins_term {
                             let requests = controller.objects.requests.values();
                             requests.iter().find_map(|request| reported_refusal(request))
@@ -163,7 +163,12 @@ impl Roots {
                         inquiry.insert(fresh.after(refusal))
                     }
                 };
-                let verdict = inquiry.answer(controller).await;
+                let verdict = tokio::select! {
+                    biased;
+                    verdict = inquiry.answer(controller) => verdict,
+                    // The cloud may be slow to answer, and the answer no longer matters.
+                    () = replaced(cloud, &secret.data) => return Some(Instant::now()),
+                };
                 retry = retry.into_iter().chain([inquiry.due()]).min();
                 verdict.map(|verdict| {
                     Arc::new(Root {
@@ -208,6 +213,13 @@ impl Roots {
         state.standing = Some((setup.epoch, standing));
         drop(state);
         controller.wake_all();
+    }
+}
+
+async fn replaced(cloud: &Cloud, value: &Data) {
+    let mut changes = cloud.root.changes();
+    while cloud.root.values().pop().is_some_and(|root| root.data == *value) {
+        changes.next().await;
     }
 }
 
