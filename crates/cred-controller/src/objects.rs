@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use keyturn_common::api::Named;
-use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
 use keyturn_common::queue::Queue;
 use keyturn_common::shell::Shell;
 use keyturn_common::watch::{Cache, Watch};
@@ -12,8 +12,8 @@ use keyturn_common::{Key, kinds};
 use parking_lot::Mutex;
 
 use crate::mint::record;
-use crate::reconcile::FINALIZER;
-use crate::secret::{OWNER, Secret};
+use crate::reconcile::has_finalizer;
+use crate::secret::Secret;
 
 #[derive(PartialEq)]
 pub struct Namespace {
@@ -68,7 +68,7 @@ impl Objects {
         let objects = Self {
             requests: all(kinds::CREDENTIALS_REQUEST)
                 .cache_with(move |request| Some(request).filter(&in_reach)),
-            secrets: all(kinds::SECRET).labels(&format!("{OWNER}=true")).cache(),
+            secrets: all(kinds::SECRET).labels(&format!("{OWNER_LABEL}=true")).first_from_cache().cache(),
             records: Watch::new(&shell.client, kinds::SECRET, &shell.namespace).labels(record::LABEL).cache(),
             namespaces: all(kinds::NAMESPACE).metadata_only().cache_with(|Named { metadata }| {
                 Some(Namespace { uid: metadata.uid, terminating: metadata.deletion_timestamp.is_some() })
@@ -152,8 +152,6 @@ impl Objects {
 
 fn asks_the_same(old: &CredentialsRequest, new: &CredentialsRequest) -> bool {
     let (before, after) = (&old.metadata, &new.metadata);
-    let has_finalizer =
-        |request: &CredentialsRequest| request.metadata.finalizers.iter().any(|name| name == FINALIZER);
     (&before.uid, before.generation, before.deletion_timestamp)
         == (&after.uid, after.generation, after.deletion_timestamp)
         && (&before.labels, &before.annotations) == (&after.labels, &after.annotations)

@@ -6,14 +6,12 @@ use std::fmt;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use keyturn_common::api::Meta;
+use keyturn_common::api::request::OWNER_LABEL;
 use keyturn_common::{Key, digest};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::failure::{Cause, Result};
-
-/// As a label, `true` on every Secret that we serve. As an annotation, the request that owns it.
-pub const OWNER: &str = "cloudcredential.openshift.io/credentials-request";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -24,7 +22,7 @@ pub struct Secret {
 
 impl Secret {
     pub fn owner(&self) -> Option<Key> {
-        Key::parse(self.metadata.annotation(OWNER)?)
+        Key::parse(self.metadata.annotation(OWNER_LABEL)?)
     }
 }
 

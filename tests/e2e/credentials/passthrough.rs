@@ -116,3 +116,46 @@ async fn a_failed_conversion_leaves_no_user(rig: &Rig, root: &testbed::Data) {
     rig.gone(REQUEST, "one").await;
     assert_eq!(users_of(rig, "one").await, []);
 }
+
+#[tokio::test]
+async fn a_mint_that_failed_or_was_killed_leaves_no_user_once_the_mode_is_passthrough() {
+    let (rig, controller) = start("Mint").await;
+    let faults = rig.cloud.faults();
+    let _outage = faults.on("PutUserPolicy").target("-failed-").fail();
+    rig.request("failed").apply(&rig).await;
+    rig.reports("failed", FAILURE, "PutUserPolicy").await;
+    let unanswered = faults.on("CreateAccessKey").target("-killed-").hold_after();
+    rig.request("killed").apply(&rig).await;
+    unanswered.hit(1).await;
+    controller.stop(Signal::KILL).await;
+    unanswered.clear();
+
+    rig.set_mode("Passthrough").await;
+    rig.delete("Lease", "cloud-credential-operator-leader").await;
+    for name in ["failed", "killed"] {
+        assert_eq!(users_of(&rig, name).await.len(), 1);
+    }
+    let _controller = rig.cred_controller().lead().await;
+    for name in ["failed", "killed"] {
+        rig.provisioned(name).await;
+        holds(&rig, name, &rig.root).await;
+        eventually(&format!("no user is left of {name}"), || async {
+            anyhow::ensure!(users_of(&rig, name).await.is_empty());
+            Ok(())
+        })
+        .await;
+    }
+    a_new_root_does_not_wait_for_the_answer_about_the_last(&rig).await;
+}
+
+async fn a_new_root_does_not_wait_for_the_answer_about_the_last(rig: &Rig) {
+    let (skipped, next) = (rig.cloud.new_root().await, rig.cloud.new_root().await);
+    let held = rig.cloud.faults().on("GetCallerIdentity").times(1).hold_before();
+    rig.set_root(&skipped).await;
+    held.hit(1).await;
+    let asked = rig.cloud.faults().count("GetCallerIdentity");
+    rig.set_root(&next).await;
+    holds(rig, "failed", &next).await;
+    // To wait would be to time out, and to ask about the skipped root again.
+    assert_eq!(rig.cloud.faults().count("GetCallerIdentity"), asked + 1);
+}

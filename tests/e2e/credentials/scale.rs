@@ -5,10 +5,17 @@ use testbed::{Aws, Cluster, HOME, Port, Signal, object};
 
 use crate::fixtures::*;
 
+const PAGE: usize = 250;
+
 #[tokio::test]
 async fn f14_only_the_root_and_our_own_secrets_are_listed_and_watched() {
     let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start());
     let rig = Rig::on(cluster, aws).await;
+    // The API server's cache answers the first list, and must page it too.
+    for number in 0..=PAGE {
+        let metadata = json!({"metadata": {"labels": {OWNER: "true"}}});
+        rig.create(object("Secret", &format!("default/labelled-{number}"), metadata)).await;
+    }
     // A service's own variable wins over the general one.
     let (closed, url) = (Port::reserve(), rig.cloud.url());
     let first = rig.cred_controller().env("AWS_ENDPOINT_URL", format!("https://{}", closed.addr()));
@@ -33,6 +40,10 @@ async fn f14_only_the_root_and_our_own_secrets_are_listed_and_watched() {
     for call in bulk {
         assert!(!call.name.is_empty() || call.uri.contains("labelSelector="), "unfiltered: {}", call.uri);
     }
+    let pages: Vec<_> = second.api_calls().into_iter().filter(|call| call.verb == "list").collect();
+    let of_secrets =
+        |text| pages.iter().any(|call| call.uri.starts_with("/api/v1/secrets?") && call.uri.contains(text));
+    assert!(of_secrets("NotOlderThan") && of_secrets("continue="), "{pages:?}");
     for call in &calls {
         assert!(
             call.verb != "list" || !call.name.is_empty() || call.uri.contains("limit="),

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::anyhow;
 use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::CloudCredential;
-use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
 use keyturn_common::mode::{self, Mode};
 use keyturn_common::rest::{self, Collection};
 use keyturn_common::{Key, kinds};
 use kube::Client;
 use kube::api::ListParams;
 
-use crate::secret::{OWNER, Secret};
+use crate::secret::Secret;
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -57,7 +57,7 @@ impl Snapshot {
 
 async fn secrets(client: &Client) -> rest::Result<BTreeMap<Key, Secret>> {
     let mut secrets = BTreeMap::new();
-    let ours = ListParams::default().labels(&format!("{OWNER}=true"));
+    let ours = ListParams::default().labels(&format!("{OWNER_LABEL}=true"));
     let keep = |secret: Secret| drop(secrets.insert(secret.metadata.key(), secret));
     Collection::new(client, kinds::SECRET, "").for_each(ours, keep).await?;
     Ok(secrets)

@@ -1,9 +1,10 @@
 use keyturn_common::api::request::condition;
+use keyturn_common::api::request::{OWNER_LABEL, STATE};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::mint::STUCK_PHASES;
-use crate::secret::{Data, OWNER, Secret};
+use crate::secret::{Data, Secret};
 
 fn request(name: &str, status: Value) -> Value {
     let spec =
@@ -20,11 +21,11 @@ fn served(more: Value) -> Value {
 fn secret(name: &str, owner: &str, key: Option<&str>, credentials: &str) -> Secret {
     let mut secret = Secret { data: Data::from_iter([("credentials", credentials)]), ..Default::default() };
     (secret.metadata.namespace, secret.metadata.name) = ("app".into(), name.into());
-    secret.metadata.annotations.insert(OWNER.into(), format!("ns/{owner}"));
+    secret.metadata.annotations.insert(OWNER_LABEL.into(), format!("ns/{owner}"));
     if let Some(key) = key {
         let state =
             json!({"v": 1, "identity": "u", "key": key, "digest": "", "created": "1970-01-01T00:00:00Z"});
-        secret.metadata.annotations.insert(crate::mint::state::ANNOTATION.into(), state.to_string());
+        secret.metadata.annotations.insert(STATE.into(), state.to_string());
     }
     secret
 }

@@ -1,7 +1,6 @@
 //! Minted credentials: one cloud identity for each request, and outside a rotation one key.
 
 mod held;
-mod leftovers;
 mod mode_change;
 mod overlap;
 mod plan;
@@ -9,14 +8,14 @@ pub mod policy;
 pub mod record;
 mod rotation;
 pub mod state;
+mod unfinished;
 mod unrooted;
 
 use std::sync::LazyLock;
 
 use keyturn_common::metrics::{self, IntCounterVec};
 
-pub use self::leftovers::replace_leftover;
-pub use self::mode_change::publish_unminted;
+pub use self::mode_change::{publish_unminted, replace_leftover};
 use self::policy::Policy;
 use self::record::{Reason, Stored};
 use self::state::State;

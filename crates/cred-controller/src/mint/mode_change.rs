@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::record::{Reason, Record, Stored};
 use super::state::{FORMAT, State};
-use super::{ROOT_UNAVAILABLE, ROTATIONS, identity, known_name, overlap, read_policy};
+use super::{ROOT_UNAVAILABLE, ROTATIONS, identity, known_name, overlap, read_policy, unfinished};
 use crate::failure::{Cause, Result, Tolerate};
+use crate::platforms::{Annotations, Platform};
 use crate::reconcile::{Pass, Phase};
 use crate::root::Standing;
 use crate::secret::Data;
@@ -25,6 +26,9 @@ pub async fn publish_unminted(
     let Some((minter, name)) = platform.minter().and_then(|minter| Some((minter, known_name(pass, minter)?)))
     else {
         pass.write_target(platform, data, &notes, None).await?;
+        if let (Some(minter), Ok(root)) = (platform.minter(), root) {
+            Box::pin(unfinished::remove(pass, minter, root)).await?;
+        }
         // The record goes last, once neither the Secret nor the status names the identity.
         return stored.delete(pass).await;
     };
@@ -50,24 +54,16 @@ pub async fn publish_unminted(
             record
         }
     };
-    let (key, digest, created) = (String::new(), String::new(), record.started);
     let state = State {
         v: FORMAT,
         identity: name.clone(),
-        key,
-        digest,
-        created,
+        key: String::new(),
+        digest: String::new(),
+        created: record.started,
         trigger: None,
         rotation: Some(Vec::new()),
     };
-    pass.write_target(platform, data, &notes, Some(&state)).await?;
-    pass.findings.spoiled = false;
-    if record.published.is_none() {
-        stored.stamp(pass, record).await?;
-    }
-
-    let (policy, published) = (read_policy(pass), stored.record().and_then(|record| record.published));
-    if !overlap::is_over(pass, published.unwrap_or(created), policy).await? {
+    if !supersede(pass, platform, stored, data, &notes, Some(&state)).await? {
         return Ok(());
     }
     let root = match root {
@@ -96,4 +92,38 @@ pub async fn publish_unminted(
     pass.announce("IdentityRemoved", format!("removed cloud identity {name}"));
     pass.wake_within(Duration::ZERO);
     Ok(())
+}
+
+/// Publishes `data` over a credential that an older operator minted, and returns whether that may go.
+/// There is no wait if the Secret no longer held it.
+pub async fn replace_leftover(pass: &mut Pass<'_>, platform: &dyn Platform, data: &Data) -> Result<bool> {
+    let (held, mut stored) = (pass.held(platform), Stored::cached(pass));
+    if stored.record().is_none_or(|record| record.published.is_none()) {
+        pass.confirm().await?;
+        stored = Stored::load(pass).await?;
+    }
+    if !stored.exists() && !held.is_empty() && held != *data {
+        let record = Record::new(pass.key(), "", Reason::ModeChange, Vec::new(), None);
+        stored.save(pass, &record, &Data::default()).await?;
+    }
+    supersede(pass, platform, stored, data, &platform.unminted_annotations(false), None).await
+}
+
+/// Writes the Secret, notes the time in the record if there is one, and returns whether the overlap is over.
+async fn supersede(
+    pass: &mut Pass<'_>,
+    platform: &dyn Platform,
+    mut stored: Stored,
+    data: &Data,
+    notes: &Annotations,
+    state: Option<&State>,
+) -> Result<bool> {
+    pass.write_target(platform, data, notes, state).await?;
+    pass.findings.spoiled = false;
+    if let Some(record) = stored.record().filter(|record| record.published.is_none()) {
+        stored.stamp(pass, record).await?;
+    }
+    let Some(published) = stored.record().and_then(|record| record.published) else { return Ok(true) };
+    let policy = read_policy(pass);
+    overlap::is_over(pass, published, policy).await
 }

@@ -13,7 +13,7 @@ use super::plan::{Held, Seen, Step, plan};
 use super::policy::{self, Policy};
 use super::record::{Reason, Record, Stored};
 use super::state::{FORMAT, State};
-use super::{ROTATIONS, held, identity, overlap};
+use super::{ROTATIONS, held, identity, overlap, unfinished};
 use crate::failure::{Cause, Result, Tolerate};
 use crate::platforms::{CloudKey, Granted, Minter, Platform};
 use crate::reconcile::{Pass, Phase};
@@ -111,7 +111,8 @@ impl Rotation<'_, '_> {
 
     async fn look_at_cloud(&mut self) -> Result<()> {
         self.pass.confirm_request().await?;
-        self.granted = self.minter.converge(self.root, identity(self.pass, self.name)).await?;
+        let converged = self.minter.converge(self.root, identity(self.pass, self.name)).await;
+        self.granted = converged.inspect_err(|_| unfinished::mark(self.pass, self.minter))?;
         self.pass.findings.provider_status =
             Some(self.minter.provider_status(identity(self.pass, self.name)));
         self.held =
@@ -299,13 +300,7 @@ impl Rotation<'_, '_> {
     /// If the cloud does not accept the key yet, the pass is told so and when to try again.
     async fn is_accepted(&mut self, key: &Data, record: &Record) -> Result<bool> {
         let waited = duration::until(Timestamp::now(), record.started);
-        self.pass.findings.rotation = Some(match waited < PATIENCE {
-            true => Phase::new("VerifyingKey", "the old key stays until the cloud accepts the new one"),
-            false => Phase::new(
-                NOT_ACCEPTED,
-                "the cloud has refused the new key for over 10 minutes; the old one stays",
-            ),
-        });
+        self.pass.findings.rotation = Some(verifying(waited));
         for probe in 0..PROBES {
             if probe > 0 {
                 tokio::time::sleep(BETWEEN_PROBES).await;
@@ -350,5 +345,27 @@ impl Rotation<'_, '_> {
         ROTATIONS.with_label_values(&[record.reason.label()]).inc();
         self.pass.announce("Rotated", format!("revoked the old key of {}", self.name));
         Ok(Continue(()))
+    }
+}
+
+fn verifying(waited: Duration) -> Phase {
+    match waited < PATIENCE {
+        true => Phase::new("VerifyingKey", "the old key stays until the cloud accepts the new one"),
+        false => Phase::new(
+            NOT_ACCEPTED,
+            "the cloud has refused the new key for over 10 minutes; the old one stays",
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mint::STUCK_PHASES;
+
+    #[test]
+    fn a_key_that_is_refused_for_ten_minutes_needs_a_person() {
+        let is_stuck = |seconds| STUCK_PHASES.contains(&verifying(Duration::from_secs(seconds)).reason);
+        assert_eq!([0, 599, 600].map(is_stuck), [false, false, true]);
     }
 }

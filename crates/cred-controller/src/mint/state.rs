@@ -1,12 +1,12 @@
 //! What a minted Secret says about its own key. It is written together with the key, so the two never disagree.
 
 use jiff::Timestamp;
+use keyturn_common::api::request::STATE;
 use serde::{Deserialize, Serialize};
 
 use crate::secret::Secret;
 
-pub const ANNOTATION: &str = "keyturn.dev/state";
-/// Of this annotation and of the rotation record.
+/// Of the annotation and of the rotation record.
 pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct State {
 impl State {
     /// A Secret with no readable state, such as one of the Go operator's, is judged by asking the cloud.
     pub fn of(secret: &Secret) -> Option<Self> {
-        serde_json::from_str(secret.metadata.annotation(ANNOTATION)?).ok()
+        serde_json::from_str(secret.metadata.annotation(STATE)?).ok()
     }
 }
 

@@ -11,9 +11,10 @@ use keyturn_common::{Key, kinds};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{FINALIZER, Pass};
+use super::Pass;
 use crate::failure::{Cause, Result};
 
+pub(super) const FINALIZER: &str = "cloudcredential.openshift.io/deprovision";
 const CLAIM: &str = "keyturn.dev/claimed-by";
 
 /// A shard's name, or `None` for the unsharded controller.
@@ -27,7 +28,7 @@ enum Standing<'a> {
     HeldBy(Shard<'a>),
 }
 
-pub(super) fn has_finalizer(request: &CredentialsRequest) -> bool {
+pub fn has_finalizer(request: &CredentialsRequest) -> bool {
     request.metadata.finalizers.iter().any(|name| name == FINALIZER)
 }
 

@@ -6,8 +6,8 @@ use keyturn_common::api::request::condition;
 use keyturn_common::mode::Mode;
 use serde_json::json;
 
-use super::report::Outcome;
-use super::{FINALIZER, Pass, claim, ownership, target};
+use super::findings::Outcome;
+use super::{Pass, claim, ownership, target};
 use crate::failure::{Cause, Result, Tolerate};
 use crate::mint::{self, record};
 use crate::platforms::Verdict;
@@ -44,7 +44,7 @@ pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Outcome> {
     target::remove_abandoned(pass).await?;
     record::Stored::load(pass).await?.delete(pass).await?;
     let finalizers: Vec<&String> =
-        pass.request.metadata.finalizers.iter().filter(|name| *name != FINALIZER).collect();
+        pass.request.metadata.finalizers.iter().filter(|name| *name != claim::FINALIZER).collect();
     let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": pass.request.metadata.resource_version}});
     pass.requests().patch::<serde::de::IgnoredAny>(&pass.request.metadata.name, &patch).await?;
     tracing::info!("deprovisioned");

@@ -3,10 +3,12 @@
 mod claim;
 mod deletion;
 mod extras;
+mod findings;
 mod ownership;
 mod pass;
 mod passthrough;
 mod report;
+mod status;
 mod target;
 mod token;
 
@@ -17,11 +19,12 @@ use keyturn_common::queue::Next;
 use keyturn_common::rest::Collection;
 use keyturn_common::{Key, kinds};
 
+pub use self::claim::has_finalizer;
+use self::findings::Outcome;
+pub use self::findings::Phase;
 pub use self::ownership::{ADOPT, TargetLocks};
 pub use self::pass::{Memo, Pass};
 pub use self::passthrough::insufficient;
-use self::report::Outcome;
-pub use self::report::Phase;
 use crate::controller::Controller;
 use crate::failure::{Cause, Result};
 use crate::mint;
@@ -29,7 +32,6 @@ use crate::platforms::Verdict;
 use crate::root::Standing;
 use crate::setup::Cloud;
 
-pub const FINALIZER: &str = "cloudcredential.openshift.io/deprovision";
 /// A request of old OpenShift releases that nothing uses any more.
 const STALE_REQUEST: &str = "cloud-credential-operator-s3";
 
@@ -99,8 +101,7 @@ async fn serve(pass: &mut Pass<'_>, cloud: &Cloud, root: Standing) -> Result<Out
     }
     let mode = pass.setup.settings.mode.clone().unwrap_or(Mode::Manual);
     // A target that is simply absent is found out by creating it, which saves a read. Minting must know first.
-    let copies =
-        root.as_ref().is_ok_and(|root| root.verdict == Verdict::Passthrough) && mode == Mode::Passthrough;
+    let copies = root.is_ok() && mode == Mode::Passthrough;
     ownership::load(pass, copies && pass.request.status.is_none()).await?;
     let held = pass.held(&*cloud.platform);
     let holds = match cloud.platform.minter() {

@@ -145,10 +145,9 @@ impl Drop for TargetLock<'_> {
 
 #[cfg(test)]
 mod tests {
-    use keyturn_common::api::request::RequestStatus;
+    use keyturn_common::api::request::{OWNER_LABEL, RequestStatus};
 
     use super::*;
-    use crate::secret::OWNER;
 
     fn request(key: &str, target: &str) -> CredentialsRequest {
         let (mut request, key, target) =
@@ -188,8 +187,8 @@ mod tests {
         let rivals = [Arc::new(rival)];
         assert!(judge(&me, Some(&secret(&[])), &[]).is_err());
         assert!(judge(&me, Some(&secret(&[(ADOPT, "true")])), &[]).is_ok());
-        assert!(judge(&me, Some(&secret(&[(OWNER, "home/a")])), &rivals).is_ok());
-        assert!(judge(&me, Some(&secret(&[(ADOPT, "true"), (OWNER, "home/b")])), &rivals).is_err());
+        assert!(judge(&me, Some(&secret(&[(OWNER_LABEL, "home/a")])), &rivals).is_ok());
+        assert!(judge(&me, Some(&secret(&[(ADOPT, "true"), (OWNER_LABEL, "home/b")])), &rivals).is_err());
         assert!(judge(&me, None, &rivals).is_err());
     }
 }

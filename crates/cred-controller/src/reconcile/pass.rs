@@ -13,7 +13,7 @@ use keyturn_common::{Key, digest, kinds};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::report::Findings;
+use super::findings::Findings;
 use crate::controller::Controller;
 use crate::failure::{Cause, Result};
 use crate::platforms::Granted;
@@ -42,6 +42,8 @@ pub struct Pass<'a> {
     /// Whether `target` comes from the API server during this pass and not from the cache.
     pub(super) target_is_live: bool,
     request_is_live: bool,
+    /// An earlier pass got as far as the finalizer, so it may have made something.
+    pub was_begun: bool,
     pub memo: Memo,
     pub findings: Findings,
 }
@@ -59,6 +61,7 @@ impl<'a> Pass<'a> {
         Self {
             controller,
             setup,
+            was_begun: super::has_finalizer(&request),
             request,
             target: None,
             target_is_live: false,

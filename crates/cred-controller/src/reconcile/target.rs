@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use keyturn_common::api::request::{OWNER_LABEL, STATE};
 use keyturn_common::rest;
 use serde_json::{Map, Value, json};
 
 use super::extras::{self, Edits};
 use super::{Pass, ownership};
 use crate::failure::{Failure, Result};
-use crate::mint::state::{self, State};
+use crate::mint::state::State;
 use crate::platforms::{Annotations, Platform};
-use crate::secret::{Data, OWNER, Secret};
+use crate::secret::{Data, Secret};
 
 /// The Secret's own name. A copy of it, by hand or by a replicator, has the owner's annotation but not this one right.
 const WRITTEN_AS: &str = "keyturn.dev/written-as";
@@ -46,11 +47,11 @@ impl Pass<'_> {
                 self.findings.complain(failure);
                 Default::default()
             });
-        labels.insert(OWNER.into(), Some("true".into()));
+        labels.insert(OWNER_LABEL.into(), Some("true".into()));
         annotations.extend(notes.iter().map(|(key, value)| (key.to_string(), value.clone())));
-        annotations.insert(OWNER.into(), Some(self.key().to_string()));
+        annotations.insert(OWNER_LABEL.into(), Some(self.key().to_string()));
         annotations.insert(WRITTEN_AS.into(), Some(self.request.target().to_string()));
-        annotations.insert(state::ANNOTATION.into(), state.map(|state| json!(state).to_string()));
+        annotations.insert(STATE.into(), state.map(|state| json!(state).to_string()));
         let data =
             wanted.patch_from(&old.data.only(|key| platform.owns_key(key) || wanted.get(key).is_some()));
         let (labels, annotations) =

@@ -6,7 +6,7 @@ use keyturn_common::rest::{self, Collection};
 use keyturn_common::{key, kinds};
 use serde_json::{Value, json};
 
-use super::report::Outcome;
+use super::findings::Outcome;
 use super::{Pass, ownership, target};
 use crate::failure::{Cause, Failure, Result};
 use crate::mint;

@@ -1,0 +1,41 @@
+//! An identity that a failed or killed mint may have left, with its name recorded nowhere.
+//!
+//! Another attempt finds it by its derived name. If the request stops minting, that name is looked up once.
+
+use serde_json::json;
+
+use super::identity;
+use crate::failure::{Cause, Result};
+use crate::platforms::Minter;
+use crate::reconcile::Pass;
+use crate::root::Root;
+
+/// A `providerStatus` with no name says that a mint was tried. A name would claim that the identity exists.
+pub fn mark(pass: &mut Pass<'_>, minter: &dyn Minter) {
+    if minter.recorded_name(&pass.request).is_none() {
+        pass.findings.provider_status.get_or_insert(json!({}));
+    }
+}
+
+/// Nobody was given a key of it, so there is nothing to wait for. A failure does not hold up the request.
+pub async fn remove(pass: &mut Pass<'_>, minter: &dyn Minter, root: &Root) -> Result<()> {
+    let request = pass.request.clone();
+    let may_exist = match &request.status {
+        None => pass.was_begun,
+        Some(status) => status.provider_status.is_some() && request.failures().next().is_some(),
+    };
+    let Some(name) = minter.derive_name(&request).ok().filter(|_| may_exist && root.verify) else {
+        return Ok(());
+    };
+    pass.confirm().await?;
+    match minter.remove(&root.data, identity(pass, &name)).await {
+        // Most likely there is none: this root has no say over identities, or the name is someone else's.
+        Err(failure) if matches!(failure.cause, Cause::Denied | Cause::Taken | Cause::Unreachable) => {}
+        Err(failure) => pass.warn(
+            "CloudResourceOrphaned",
+            format!("an unfinished mint may have left cloud identity {name}: {failure}"),
+        ),
+        Ok(()) => {}
+    }
+    Ok(())
+}
