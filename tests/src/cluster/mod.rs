@@ -128,6 +128,12 @@ impl Cluster {
         format!("https://{}", self.0.port.addr())
     }
 
+    /// The processes of the control plane.
+    pub fn pids(&self) -> Vec<u32> {
+        let api_server = self.0.api_server.lock().as_ref().map(|server| server.pid());
+        self.0.others.lock().iter().map(Process::pid).chain(api_server).collect()
+    }
+
     pub fn port(&self) -> u16 {
         self.0.port.number()
     }

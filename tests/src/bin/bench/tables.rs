@@ -37,7 +37,11 @@ fn rows(results: &Results) -> String {
 
 fn growth(results: &Results) -> String {
     let lines = scale::MEASURES.iter().filter_map(|(name, unit, work)| {
-        let &[usual, large] = results.samples(name) else { return None };
+        let median = |size| {
+            let samples: Vec<f64> = results.samples(name).iter().copied().skip(size).step_by(2).collect();
+            Some(Spread::of(&samples)?.median)
+        };
+        let (usual, large) = (median(0)?, median(1)?);
         let growth = if usual > 0.0 { format!("{:.1}", large / usual) } else { String::new() };
         Some(format!("{work} | {} | {} | {growth}", amount(usual, unit), amount(large, unit)))
     });

@@ -15,9 +15,55 @@ use crate::wire::{self, Call};
 const COUNT: usize = 1_000;
 
 /// What Keyturn made of one request, with `#` for its number.
-struct Written {
+pub struct Written {
     request: Value,
     secret: Value,
+}
+
+impl Written {
+    pub async fn read(rig: &Rig<Aws>) -> Self {
+        let pattern = async |kind, key| {
+            let text = rig.get(kind, key).await.expect("read what was written").to_string();
+            serde_json::from_str(&text.replace("bulk-0", "bulk-#")).expect("still JSON")
+        };
+        Self { request: pattern(REQUEST, "bulk-0").await, secret: pattern("Secret", "app/bulk-0").await }
+    }
+
+    fn copy(&self) -> Vec<Call> {
+        let (Self { request, secret }, metadata) = (self, &self.secret["metadata"]);
+        let metadata =
+            json!({"name": "bulk-#", "labels": metadata["labels"], "annotations": metadata["annotations"]});
+        let finalizers = json!({"metadata": {"finalizers": request["metadata"]["finalizers"]}});
+        vec![
+            Call::patch(&format!("{REQUESTS}/bulk-#"), &finalizers),
+            Call::create(
+                SECRETS,
+                &json!({"metadata": metadata, "type": secret["type"], "data": secret["data"]}),
+            ),
+            Call::patch(&format!("{REQUESTS}/bulk-#/status"), &json!({"status": request["status"]})),
+        ]
+    }
+
+    pub fn new_root(&self) -> Vec<Call> {
+        let changed = |(key, value): (String, String)| (key, BASE64_STANDARD.encode(value + "x"));
+        let other = data(data_of(&self.secret).into_iter().map(changed));
+        let mut status = self.request["status"].clone();
+        status["lastSyncCloudCredsSecretResourceVersion"] = json!("1");
+        vec![
+            Call::patch(&format!("{SECRETS}/bulk-#"), &json!({"data": other})),
+            Call::patch(&format!("{REQUESTS}/bulk-#/status"), &json!({"status": status})),
+        ]
+    }
+}
+
+/// The seconds that a plain client needs for these calls, under the controller's ServiceAccount.
+pub async fn replay(rig: &Rig<Aws>, count: usize, calls: Vec<Call>) -> f64 {
+    let (token, mut secrets) = (rig.token("cred-controller").await, Feed::metadata(rig, SECRETS).await);
+    let began = Instant::now();
+    wire::repeat(rig, &token, count, calls).await;
+    let took = secrets.several("bulk-", count).await - began;
+    pause().await;
+    took.as_secs_f64()
 }
 
 pub async fn with_requests(count: usize) -> Rig<Aws> {
@@ -62,53 +108,18 @@ async fn keyturn(bench: &Bench) -> ([f64; 2], Written) {
     idle(&cred).await;
     bench.record("peak-memory", peak_mib(cred.pid()) + peak_mib(status.pid()));
     assert_copied(&rig, &root, COUNT).await;
-
-    let pattern = async |kind, key| {
-        let text = rig.get(kind, key).await.expect("read what was written").to_string();
-        serde_json::from_str(&text.replace("bulk-0", "bulk-#")).expect("still JSON")
-    };
-    let written =
-        Written { request: pattern(REQUEST, "bulk-0").await, secret: pattern("Secret", "app/bulk-0").await };
-    ([copy, new_root].map(|time| time.as_secs_f64()), written)
+    ([copy, new_root].map(|time| time.as_secs_f64()), Written::read(&rig).await)
 }
 
-/// The same writes under the same ServiceAccount, on a fresh cluster where no controller watches.
-async fn floor(bench: &Bench, Written { request, secret }: &Written) -> [f64; 2] {
+/// The same writes on a fresh cluster, where no controller watches.
+async fn floor(bench: &Bench, written: &Written) -> [f64; 2] {
     // Starting the controller once applies its RBAC. There is nothing for it to do yet.
     let rig = rig(unaudited()).await;
     drop(bench.cred(&rig).lead().await);
     create_requests(&rig, COUNT).await;
     pause().await;
-    let (token, mut secrets) = (rig.token("cred-controller").await, Feed::metadata(&rig, SECRETS).await);
-
-    let (metadata, mut status) = (&secret["metadata"], request["status"].clone());
-    let metadata =
-        json!({"name": "bulk-#", "labels": metadata["labels"], "annotations": metadata["annotations"]});
-    let copy = vec![
-        Call::patch(
-            &format!("{REQUESTS}/bulk-#"),
-            &json!({"metadata": {"finalizers": request["metadata"]["finalizers"]}}),
-        ),
-        Call::create(SECRETS, &json!({"metadata": metadata, "type": secret["type"], "data": secret["data"]})),
-        Call::patch(&format!("{REQUESTS}/bulk-#/status"), &json!({"status": status})),
-    ];
-    let other =
-        data(data_of(secret).into_iter().map(|(key, value)| (key, BASE64_STANDARD.encode(value + "x"))));
-    status["lastSyncCloudCredsSecretResourceVersion"] = json!("1");
-    let new_root = vec![
-        Call::patch(&format!("{SECRETS}/bulk-#"), &json!({"data": other})),
-        Call::patch(&format!("{REQUESTS}/bulk-#/status"), &json!({"status": status})),
-    ];
-
     let own_cpu = cpu_seconds(std::process::id());
-    let mut time = async |calls| {
-        let began = Instant::now();
-        wire::repeat(&rig, &token, COUNT, calls).await;
-        let took = secrets.several("bulk-", COUNT).await - began;
-        pause().await;
-        took.as_secs_f64()
-    };
-    let times = [time(copy).await, time(new_root).await];
+    let times = [replay(&rig, COUNT, written.copy()).await, replay(&rig, COUNT, written.new_root()).await];
     bench.record("floor-cpu", cpu_seconds(std::process::id()) - own_cpu);
     times
 }

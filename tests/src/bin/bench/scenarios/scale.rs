@@ -1,10 +1,10 @@
-//! The bulk work at its usual size and at a multiple of it. Each measure gets one sample from each.
+//! The bulk work at its usual size and at a multiple of it. The samples of a measure alternate between the two.
 
 use std::time::Instant;
 
 use testbed::{Aws, Cloud, Controller, HOME, Rig, Signal};
 
-use super::passthrough::{assert_copied, with_requests};
+use super::passthrough::{Written, assert_copied, replay, with_requests};
 use super::status::falsify_version;
 use crate::bench::{
     Bench, DEPLOYMENTS, REQUESTS, SECRETS, consumer, create_numbered, create_requests, create_unrelated,
@@ -21,11 +21,15 @@ pub const MEASURES: &[(&str, &str, &str)] = &[
     ("scale-new-root", "s", "A new root reaches them all"),
     ("scale-overtake", "s", "Meanwhile, a new request to its Secret"),
     ("scale-repair", "s", "Meanwhile, a wrong version repaired"),
+    ("scale-new-root-floor", "s", "A plain client making the new root's writes"),
+    ("scale-server-cpu", "s", "CPU time, kube-apiserver and etcd"),
     ("scale-cred-cpu", "s", "CPU time, cred-controller"),
     ("scale-status-cpu", "s", "CPU time, status-controller"),
     ("scale-cred-peak", "MiB", "Peak memory, cred-controller"),
     ("scale-status-peak", "MiB", "Peak memory, status-controller"),
     ("scale-operator", "KiB", "Size of the ClusterOperator"),
+    ("scale-restart", "s", "From a restart to a new request's Secret"),
+    ("scale-restart-changes", "", "Changes to the old requests and their Secrets after it"),
     ("scale-workloads", "", "**Followed workloads**, among the same Secrets"),
     ("scale-baselines", "s", "From start to all baselines"),
     ("scale-stamps", "s", "A Secret that all use changed, until all templates have"),
@@ -39,11 +43,14 @@ pub const MEASURES: &[(&str, &str, &str)] = &[
 ];
 
 pub async fn run(bench: &Bench, times: usize) {
-    for size in [1, times] {
+    for size in [1, times].repeat(bench.repeats) {
         let rig = with_requests(1_000 * size).await;
         create_unrelated(&rig, 5_000 * size, 2_000).await;
         bench.record("scale-unrelated", (5_000 * size) as f64);
         copy(bench, &rig, 1_000 * size).await;
+        restart(bench, &rig).await;
+        let new_root = Written::read(&rig).await.new_root();
+        bench.record("scale-new-root-floor", replay(&rig, 1_000 * size, new_root).await);
         follow(bench, &rig, 200 * size).await;
         drop(rig);
         resync(bench, 100 * size).await;
@@ -58,6 +65,8 @@ fn record_usage(bench: &Bench, name: &str, controller: &Controller) {
 async fn copy(bench: &Bench, rig: &Rig<Aws>, count: usize) {
     bench.record("scale-requests", count as f64);
     let (mut secrets, root) = (Feed::metadata(rig, SECRETS).await, rig.cloud.new_root().await);
+    let server_cpu = || rig.pids().into_iter().map(cpu_seconds).sum::<f64>();
+    let cpu_before = server_cpu();
     let status = bench.status(rig).start().await;
     let cred = bench.cred(rig).start().await;
     bench.time("scale-copy", cred.started(), secrets.several("bulk-", count).await);
@@ -73,11 +82,24 @@ async fn copy(bench: &Bench, rig: &Rig<Aws>, count: usize) {
     bench.time("scale-new-root", began, secrets.several("bulk-", count).await);
     idle(&cred).await;
 
+    bench.record("scale-server-cpu", server_cpu() - cpu_before);
     record_usage(bench, "cred", &cred);
     record_usage(bench, "status", &status);
     let operator = rig.get("ClusterOperator", "cloud-credential").await.expect("read the ClusterOperator");
     bench.record("scale-operator", operator.to_string().len() as f64 / 1024.0);
     assert_copied(rig, &root, count + 1).await;
+    cred.stop(Signal::TERM).await;
+}
+
+async fn restart(bench: &Bench, rig: &Rig<Aws>) {
+    let mut feeds = [Feed::metadata(rig, SECRETS).await, Feed::metadata(rig, REQUESTS).await];
+    let mut secrets = Feed::metadata(rig, SECRETS).await;
+    rig.create(rig.request("waiting").0).await;
+    let cred = bench.cred(rig).start().await;
+    bench.time("scale-restart", cred.started(), secrets.named("waiting").await);
+    idle(&cred).await;
+    let changes: usize = feeds.iter_mut().map(|feed| feed.drain("bulk-")).sum();
+    bench.record("scale-restart-changes", changes as f64);
 }
 
 /// Each workload reads a Secret of its own and one that all share. None has pods.
