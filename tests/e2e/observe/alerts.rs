@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
+use testbed::aws::allow;
 use testbed::prometheus::Target;
-use testbed::{Aws, Cloud, Controller, Prometheus, REQUEST, Rig, Signal, eventually, install, object};
+use testbed::{
+    Aws, Cloud, Controller, HOME, Prometheus, REQUEST, Rig, Signal, eventually, install, key_of, object,
+};
 
 use crate::monitors::{groups, items, monitored, of_kind, rules};
 use crate::{follower, metric, reference, rotate};
@@ -57,6 +60,8 @@ async fn prometheus_counts_nothing_twice_answers_the_dashboard_and_alerts_until_
     firing(&prometheus, &[]).await;
 
     break_and_mend(&rig, &prometheus).await;
+    starve_the_root(&rig, &prometheus).await;
+    leave_requests_behind(&rig, &prometheus).await;
 
     status.stop(Signal::TERM).await;
     shard.stop(Signal::TERM).await;
@@ -91,11 +96,54 @@ async fn break_and_mend(rig: &Rig<Aws>, prometheus: &Prometheus) {
     rig.delete("Pod", "app/holder").await;
     firing(prometheus, &[]).await;
 
+    at_rest(rig).await;
     rig.set_root(&rig.cloud.refused_root().await).await;
     rig.request("late").apply(rig).await;
     firing(prometheus, &["CloudCredentialOperatorProvisioningFailed", "KeyturnRootRefused"]).await;
     rig.set_root(&rig.root).await;
     firing(prometheus, &[]).await;
+}
+
+async fn starve_the_root(rig: &Rig<Aws>, prometheus: &Prometheus) {
+    at_rest(rig).await;
+    let rights = [allow(&["iam:GetUser", "iam:SimulatePrincipalPolicy"])];
+    rig.set_root(&rig.cloud.create_user("weak", &rights).await.data()).await;
+    rig.root_annotated("insufficient").await;
+    rig.request("starved").apply(rig).await;
+    firing(prometheus, &["CloudCredentialOperatorInsufficientCloudCreds"]).await;
+    rig.set_root(&rig.root).await;
+    firing(prometheus, &[]).await;
+}
+
+async fn leave_requests_behind(rig: &Rig<Aws>, prometheus: &Prometheus) {
+    at_rest(rig).await;
+    let outage = rig.cloud.faults().on("Delete*").target("-late-").fail();
+    rig.delete(REQUEST, "late").await;
+    firing(prometheus, &["CloudCredentialOperatorDeprovisioningFailed"]).await;
+    outage.clear();
+    rig.gone(REQUEST, "late").await;
+
+    // In any other mode the stale request is deleted, so it must not overtake the change.
+    rig.set_mode("Manual").await;
+    answers(prometheus, r#"cco_credentials_mode{mode="manual"}"#).await;
+    rig.request("cloud-credential-operator-s3").apply(rig).await;
+    firing(prometheus, &["CloudCredentialOperatorStaleCredentials"]).await;
+    rig.delete(REQUEST, "cloud-credential-operator-s3").await;
+    firing(prometheus, &[]).await;
+}
+
+/// A mint or a rotation that the next fault caught halfway would raise an alert of its own.
+async fn at_rest(rig: &Rig<Aws>) {
+    eventually("every request is provisioned, and none rotates", || async {
+        for request in rig.list(REQUEST, HOME).await? {
+            rig.check_provisioned(&key_of(&request)).await?;
+            let mut conditions = request["status"]["conditions"].as_array().into_iter().flatten();
+            ensure!(conditions.all(|found| found["status"] == "False"), "{}", request["status"]);
+        }
+        ensure!(rig.select("Secret", HOME, "keyturn.dev/rotation").await?.is_empty(), "a record is left");
+        Ok(())
+    })
+    .await;
 }
 
 /// A running pod that has the Secret in its environment, and so cannot reload it.
