@@ -1,11 +1,13 @@
-use std::cell::{Cell, RefCell};
+//! Each controller scales alone, down to none and up again, while requests keep coming.
+
+use std::cell::RefCell;
 
 use anyhow::ensure;
 use serde_json::json;
 use testbed::install::{self, CONTROLLERS};
-use testbed::{APP, Aws, Cluster, HOME, Install, Kubelet, Rig, eventually, object};
+use testbed::{APP, Aws, Cloud, Cluster, HOME, Install, Kubelet, Rig, eventually, object};
 
-use crate::{assert_one_key_each, calls_by_target};
+use crate::assert_one_key_each;
 
 async fn scale(cluster: &Cluster, controller: &str, replicas: u32) {
     cluster
@@ -18,14 +20,7 @@ async fn scale(cluster: &Cluster, controller: &str, replicas: u32) {
 async fn holders(cluster: &Cluster, except: &str) -> Vec<String> {
     let mut holders = Vec::new();
     for controller in CONTROLLERS.into_iter().filter(|name| *name != except) {
-        holders.push(
-            eventually("it has a leader", || async {
-                let holder = install::holder(cluster, controller).await?;
-                ensure!(!holder.is_empty());
-                Ok(holder)
-            })
-            .await,
-        );
+        holders.push(eventually("it has a leader", || install::holder(cluster, controller)).await);
     }
     holders
 }
@@ -62,9 +57,8 @@ async fn scaling_one_controller_under_load_loses_and_repeats_nothing_and_disturb
     install::rolled_out(&rig, &workload).await;
     install::followed(&rig, &workload).await;
     let replica_sets = async || rig.list("ReplicaSet", APP).await.unwrap().len();
-    let generation = Cell::new(
-        rig.get("Deployment", &workload).await.unwrap()["metadata"]["generation"].as_u64().unwrap(),
-    );
+    let mut generation =
+        rig.get("Deployment", &workload).await.unwrap()["metadata"]["generation"].as_u64().unwrap();
 
     let requests = RefCell::new(Vec::new());
     let burst = async || {
@@ -81,8 +75,8 @@ async fn scaling_one_controller_under_load_loses_and_repeats_nothing_and_disturb
         }
         rig.put_secret(&config, [("key", controller)]).await;
         tokio::join!(burst(), scale(&rig, controller, 2));
-        generation.set(generation.get() + 1);
-        generation_reaches(&rig, &workload, generation.get()).await;
+        generation += 1;
+        generation_reaches(&rig, &workload, generation).await;
         install::rolled_out(&rig, &workload).await;
         assert_eq!(holders(&rig, controller).await, others);
     }
@@ -100,6 +94,6 @@ async fn scaling_one_controller_under_load_loses_and_repeats_nothing_and_disturb
     .await;
     rig.quiet().await;
     assert_one_key_each(&rig, &requests).await;
-    assert_eq!(calls_by_target(&rig, "DeleteUser").len(), 0);
+    assert_eq!(rig.cloud.faults().count("DeleteUser"), 0);
     assert_eq!(replica_sets().await, 1 + CONTROLLERS.len(), "one restart for each change");
 }

@@ -1,8 +1,10 @@
+//! Requests move between shards, and never have two writers.
+
 use anyhow::ensure;
 use serde_json::{Value, json};
 use testbed::{Aws, Cloud, Controller, REQUEST, Rig, Signal, eventually, object};
 
-use crate::{assert_one_key_each, calls_by_target};
+use crate::assert_one_key_each;
 
 const SHARD: &str = "keyturn.dev/shard";
 
@@ -83,5 +85,5 @@ async fn a_request_has_one_writer_as_it_moves_between_shards() {
 
     rig.quiet().await;
     assert_one_key_each(&rig, &["blue", "plain", "moved", "orphan"].map(str::to_owned)).await;
-    assert_eq!(calls_by_target(&rig, "DeleteUser").len(), 0);
+    assert_eq!(rig.cloud.faults().count("DeleteUser"), 0);
 }
