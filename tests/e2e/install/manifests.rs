@@ -101,6 +101,17 @@ async fn every_overlay_component_and_example_is_accepted_and_only_host_network_i
         }
     }
     accepted(&cluster, everything_on_openshift(), true).await;
+    removal_by_label_spares_what_the_go_operator_shares(&cluster).await;
+}
+
+async fn removal_by_label_spares_what_the_go_operator_shares(cluster: &Cluster) {
+    let install = Install::overlay("openshift");
+    install.apply(cluster).await;
+    let file = cluster.write_file("installed.yaml", &install.yaml().await);
+    let file = file.to_str().unwrap();
+    cluster.kubectl(&["delete", "-f", file, "-l", "app.kubernetes.io/part-of=keyturn"]).await.unwrap();
+    let left = cluster.kubectl(&["get", "-f", file, "--ignore-not-found", "-o=name"]).await.unwrap();
+    assert_eq!(left.trim(), "configmap/cco-trusted-ca");
 }
 
 fn everything_on_openshift() -> Install {
