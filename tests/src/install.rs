@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub use crate::HOME;
 use crate::kubelet::Run;
-use crate::{Aws, Cloud, Cluster, Kubelet, Process, eventually, paths};
+use crate::{Aws, Cloud, Cluster, Kubelet, Process, eventually, object, paths};
 
 pub const CONTROLLERS: [&str; 3] = ["cred-controller", "status-controller", "ccm-restarter"];
 
@@ -158,12 +158,28 @@ pub async fn leader(cluster: &Cluster, kubelet: &Kubelet, controller: &str) -> R
     kubelet.newest(&format!("{HOME}/{pod}"))
 }
 
+/// The name of a controller's Lease.
+pub fn lease(controller: &str) -> String {
+    format!("{}-leader", controller.replace("cred-controller", "cloud-credential-operator"))
+}
+
 /// The identity in a controller's Lease, which differs from one process to the next.
 pub async fn holder(cluster: &Cluster, controller: &str) -> Result<String> {
-    let name = if controller == "cred-controller" { "cloud-credential-operator" } else { controller };
-    let lease = cluster.get("Lease", &format!("{HOME}/{name}-leader")).await?;
+    let lease = cluster.get("Lease", &lease(controller)).await?;
     let holder = lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty());
     Ok(holder.context("nobody holds the Lease")?.into())
+}
+
+/// A Deployment that has opted in to restarts, with a Secret in its environment and no process.
+pub fn follower(key: &str, secret: &str) -> Value {
+    let labels = json!({"app": key.replace('/', ".")});
+    let container = json!({"name": "main", "image": "idle", "envFrom": [{"secretRef": {"name": secret}}]});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let deployment = json!({
+        "metadata": {"annotations": {"keyturn.dev/restart": "true"}},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    });
+    object("Deployment", key, deployment)
 }
 
 /// Waits until the restarter has recorded what a Deployment consumes, and so will notice a change.

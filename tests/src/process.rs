@@ -111,6 +111,12 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    pub(crate) fn tail(&self, count: usize) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(count)..].join("\n")
+    }
+
     /// Waits until the log holds `text`.
     pub async fn logged(&self, text: &str) {
         eventually(&format!("{} logs {text:?}", self.name), || async {
@@ -124,9 +130,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            let tail = lines[lines.len().saturating_sub(self.tail_lines)..].join("\n");
+            let tail = self.tail(self.tail_lines);
             let state = self.exited().map_or("running".to_owned(), |status| status.to_string());
             eprintln!("---- log of {} ({state}) ----\n{tail}", self.name);
         }

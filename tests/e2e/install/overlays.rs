@@ -7,7 +7,6 @@ use serde_json::json;
 use testbed::install::{self, CONTROLLERS};
 use testbed::{
     ApiCall, Aws, Ca, Calls, Cloud, Cluster, HOME, Install, Kubelet, REQUEST, Rig, condition, eventually,
-    object,
 };
 
 const CCM: &str = "sample/sample-ccm";
@@ -155,15 +154,7 @@ async fn the_restarter_runs_alone_with_no_crd() {
     assert_eq!(cluster.list("CustomResourceDefinition", "").await.unwrap().len(), 0);
 
     cluster.put_secret("default/token", [("TOKEN", "one")]).await;
-    let container = json!({"name": "ccm", "image": "pause", "envFrom": [{"secretRef": {"name": "token"}}]});
-    let deployment = json!({
-        "metadata": {"annotations": {"keyturn.dev/restart": "true"}},
-        "spec": {
-            "selector": {"matchLabels": {"app": "ccm"}},
-            "template": {"metadata": {"labels": {"app": "ccm"}}, "spec": {"containers": [container]}},
-        },
-    });
-    cluster.apply(object("Deployment", "default/ccm", deployment)).await;
+    cluster.apply(install::follower("default/ccm", "token")).await;
     install::rolled_out(&cluster, "default/ccm").await;
     install::followed(&cluster, "default/ccm").await;
     let old = testbed::key_of(&cluster.list("Pod", "default").await.unwrap()[0]);

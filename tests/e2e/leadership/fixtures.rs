@@ -56,7 +56,7 @@ impl Seat<'_> {
     }
 
     pub fn lease_name(&self) -> String {
-        format!("{}-leader", self.binary.replace("cred-controller", "cloud-credential-operator"))
+        install::lease(self.binary)
     }
 
     pub async fn lease(&self) -> Result<Value> {
@@ -84,14 +84,9 @@ impl Seat<'_> {
             }
             "status-controller" => self.cluster.delete("ClusterOperator", "cloud-credential").await,
             _ => {
-                let (labels, source) = (json!({"app": name}), json!([{"secretRef": {"name": "source"}}]));
-                let pod = json!({"containers": [{"name": "main", "image": "idle", "envFrom": source}]});
-                let template = json!({"metadata": {"labels": labels}, "spec": pod});
-                let rest = json!({
-                    "metadata": {"annotations": {"keyturn.dev/restart": "true"}},
-                    "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
-                });
-                self.cluster.create(object("Deployment", &format!("{APP}/{name}"), rest)).await;
+                let mut follower = install::follower(&format!("{APP}/{name}"), "source");
+                follower["spec"]["replicas"] = 0.into();
+                self.cluster.create(follower).await;
             }
         }
         name

@@ -11,18 +11,11 @@ mod traces;
 
 use anyhow::ensure;
 use serde_json::json;
-use testbed::{Aws, Cloud, Cluster, Controller, Data, REQUEST, Rig, condition, eventually, install, object};
+use testbed::{Aws, Cloud, Cluster, Controller, Data, REQUEST, Rig, condition, eventually, install};
 
 /// A Deployment that has opted in to restarts, once the restarter follows it. It has no pods.
 async fn follower(cluster: &Cluster, key: &str, secret: &str) {
-    let container = json!({"name": "main", "image": "idle", "envFrom": [{"secretRef": {"name": secret}}]});
-    let labels = json!({"app": secret});
-    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
-    let deployment = json!({
-        "metadata": {"annotations": {"keyturn.dev/restart": "true"}},
-        "spec": {"selector": {"matchLabels": labels}, "template": template},
-    });
-    cluster.create(object("Deployment", key, deployment)).await;
+    cluster.create(install::follower(key, secret)).await;
     install::followed(cluster, key).await;
 }
 

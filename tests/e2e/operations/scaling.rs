@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 
 use anyhow::ensure;
-use serde_json::json;
 use testbed::install::{self, CONTROLLERS};
-use testbed::{APP, Aws, Cloud, Cluster, HOME, Install, Kubelet, Rig, eventually, object};
+use testbed::{APP, Aws, Cloud, Cluster, HOME, Install, Kubelet, Rig, eventually};
 
 use crate::assert_one_key_each;
 
@@ -45,15 +44,7 @@ async fn scaling_one_controller_under_load_loses_and_repeats_nothing_and_disturb
 
     let (workload, config) = (format!("{APP}/follower"), format!("{APP}/config"));
     rig.put_secret(&config, [("key", "1")]).await;
-    let container = json!({"name": "main", "image": "pause", "envFrom": [{"secretRef": {"name": "config"}}]});
-    let template = json!({"metadata": {"labels": {"app": "follower"}}, "spec": {"containers": [container]}});
-    let spec = json!({"selector": {"matchLabels": {"app": "follower"}}, "template": template});
-    rig.apply(object(
-        "Deployment",
-        &workload,
-        json!({"metadata": {"annotations": {"keyturn.dev/restart": "true"}}, "spec": spec}),
-    ))
-    .await;
+    rig.apply(install::follower(&workload, "config")).await;
     install::rolled_out(&rig, &workload).await;
     install::followed(&rig, &workload).await;
     let replica_sets = async || rig.list("ReplicaSet", APP).await.unwrap().len();

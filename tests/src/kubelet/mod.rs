@@ -187,13 +187,7 @@ impl Drop for Kubelet {
         // The workers hold the processes, and end only after the logs have been removed.
         if std::thread::panicking() {
             for run in self.runs("") {
-                let log = run.process.log();
-                let lines: Vec<_> = log.lines().collect();
-                eprintln!(
-                    "---- log of {} ----\n{}",
-                    run.pod,
-                    lines[lines.len().saturating_sub(40)..].join("\n")
-                );
+                eprintln!("---- log of {} ----\n{}", run.pod, run.process.tail(40));
             }
         }
         self.hold_restarts(true);
