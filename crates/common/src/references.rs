@@ -11,6 +11,11 @@ use serde::{Deserialize, Serialize};
 use crate::key;
 use crate::kinds::{self, Kind};
 
+/// How many pairs of a `subPath` and a volume's item are compared for one pod. Any tenant can write a pod
+/// template, and the pairs grow with its square. Past this, a volume counts as mounted whole.
+const MAX_SUB_PATH_PAIRS: usize = 20_000;
+const LONGEST_KEY: usize = 253;
+
 /// The two kinds of object that configure a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SourceKind {
@@ -27,6 +32,14 @@ impl SourceKind {
             Self::ConfigMap => kinds::CONFIG_MAP,
         }
     }
+
+    /// As annotations spell it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Secret => "secret",
+            Self::ConfigMap => "configmap",
+        }
+    }
 }
 
 /// A Secret or a ConfigMap.
@@ -41,16 +54,25 @@ impl Source {
     pub fn new(kind: SourceKind, namespace: &str, name: &str) -> Self {
         Self { kind, namespace: namespace.into(), name: name.into() }
     }
+
+    /// `None` unless an object can have these names. No others may go into a request's path.
+    pub fn checked(kind: SourceKind, namespace: &str, name: &str) -> Option<Self> {
+        (key::is_label(namespace) && key::is_subdomain(name)).then(|| Self::new(kind, namespace, name))
+    }
+
+    /// Reads `KIND/NAMESPACE/NAME`, or `KIND/NAME` for a source in `home`.
+    pub fn parse(text: &str, home: &str) -> Option<Self> {
+        let (kind, rest) = text.split_once('/')?;
+        let kind = SourceKind::ALL.into_iter().find(|known| known.word().eq_ignore_ascii_case(kind))?;
+        let (namespace, name) = rest.split_once('/').unwrap_or((home, rest));
+        Self::checked(kind, namespace, name)
+    }
 }
 
 /// The form that the `restart-on` annotation takes: `secret/NAMESPACE/NAME`.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            SourceKind::Secret => "secret",
-            SourceKind::ConfigMap => "configmap",
-        };
-        write!(f, "{kind}/{}/{}", self.namespace, self.name)
+        write!(f, "{}/{}/{}", self.kind.word(), self.namespace, self.name)
     }
 }
 
@@ -88,13 +110,17 @@ pub type Usages = BTreeMap<Source, Usage>;
 
 /// What a pod with this spec, in `namespace`, consumes.
 pub fn consumed(namespace: &str, spec: &PodSpec) -> Usages {
-    let mut found = Collector { namespace, usages: Usages::new() };
+    let mut found = Collector { namespace, usages: Usages::new(), pairs: 0 };
+    let mut views = BTreeMap::<_, View>::new();
     for container in containers(spec) {
         found.environment(container);
         for mount in container.volume_mounts.iter().flatten() {
-            if let Some(volume) = spec.volumes.iter().flatten().find(|volume| volume.name == mount.name) {
-                found.mount(volume, mount);
-            }
+            views.entry(&mount.name).or_default().add(mount);
+        }
+    }
+    for volume in spec.volumes.iter().flatten() {
+        if let Some(view) = views.remove(&volume.name) {
+            found.volume(volume, &view);
         }
     }
     let mut usages = found.usages;
@@ -108,9 +134,28 @@ pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
     spec.init_containers.iter().flatten().chain(&spec.containers)
 }
 
+/// What all the mounts of one volume show of it.
+#[derive(Default)]
+struct View<'a> {
+    /// The empty path is the whole volume.
+    paths: BTreeSet<Vec<&'a str>>,
+    frozen: bool,
+}
+
+impl<'a> View<'a> {
+    fn add(&mut self, mount: &'a VolumeMount) {
+        let [path, expression] =
+            [&mount.sub_path, &mount.sub_path_expr].map(|text| text.as_deref().unwrap_or_default());
+        self.frozen |= !path.is_empty() || !expression.is_empty();
+        self.paths.insert(segments(path));
+    }
+}
+
 struct Collector<'a> {
     namespace: &'a str,
     usages: Usages,
+    /// Counts towards [`MAX_SUB_PATH_PAIRS`].
+    pairs: usize,
 }
 
 impl Collector<'_> {
@@ -154,20 +199,20 @@ impl Collector<'_> {
         usage.extent = usage.extent.max(extent);
     }
 
-    fn mount(&mut self, volume: &Volume, mount: &VolumeMount) {
+    fn volume(&mut self, volume: &Volume, view: &View) {
         if let Some(v) = &volume.secret {
             let name = v.secret_name.as_deref().unwrap_or_default();
-            self.files(SourceKind::Secret, name, v.items.as_deref(), v.optional, mount);
+            self.files(SourceKind::Secret, name, v.items.as_deref(), v.optional, view);
         }
         if let Some(v) = &volume.config_map {
-            self.files(SourceKind::ConfigMap, &v.name, v.items.as_deref(), v.optional, mount);
+            self.files(SourceKind::ConfigMap, &v.name, v.items.as_deref(), v.optional, view);
         }
         for part in volume.projected.iter().flat_map(|v| v.sources.iter().flatten()) {
             if let Some(v) = &part.secret {
-                self.files(SourceKind::Secret, &v.name, v.items.as_deref(), v.optional, mount);
+                self.files(SourceKind::Secret, &v.name, v.items.as_deref(), v.optional, view);
             }
             if let Some(v) = &part.config_map {
-                self.files(SourceKind::ConfigMap, &v.name, v.items.as_deref(), v.optional, mount);
+                self.files(SourceKind::ConfigMap, &v.name, v.items.as_deref(), v.optional, view);
             }
         }
         if let Some(name) = driver_secret(volume) {
@@ -181,28 +226,31 @@ impl Collector<'_> {
         name: &str,
         items: Option<&[KeyToPath]>,
         optional: Option<bool>,
-        mount: &VolumeMount,
+        view: &View,
     ) {
         let items = items.unwrap_or_default();
-        let sub_path = mount.sub_path.as_deref().unwrap_or_default();
-        let expanded = mount.sub_path_expr.as_deref().is_some_and(|expr| !expr.is_empty());
-        let shown = segments(sub_path);
+        let mut whole = view.paths.first().is_some_and(Vec::is_empty);
+        if !whole {
+            self.pairs = self.pairs.saturating_add(view.paths.len() * items.len().max(1));
+            whole = self.pairs > MAX_SUB_PATH_PAIRS;
+        }
 
         let usage = self.usage(kind, name, optional);
-        usage.frozen |= expanded || !sub_path.is_empty();
+        usage.frozen |= view.frozen;
         for item in items {
-            if segments(&item.path).starts_with(&shown) {
+            let path = segments(&item.path);
+            if whole || view.paths.iter().any(|shown| path.starts_with(shown)) {
                 usage.keys.insert(item.key.clone());
             }
             if optional != Some(true) {
                 usage.required_keys.insert(item.key.clone());
             }
         }
-        if items.is_empty() {
-            match shown.first() {
-                Some(key) => usage.keys.extend([key.to_string()]),
-                None => usage.extent = Extent::Whole,
-            }
+        if items.is_empty() && whole {
+            usage.extent = Extent::Whole;
+        } else if items.is_empty() {
+            let keys = view.paths.iter().filter_map(|shown| shown.first());
+            usage.keys.extend(keys.filter(|key| key.len() <= LONGEST_KEY).map(|key| key.to_string()));
         }
     }
 }
@@ -270,6 +318,19 @@ mod tests {
         ] {
             assert_eq!(mounted(volume.clone(), mount), [expected]);
         }
+    }
+
+    #[test]
+    fn the_mounts_of_a_volume_add_up_and_past_the_limit_it_counts_whole() {
+        let spec = |parts: usize, mounts: usize| {
+            let parts: Vec<_> = (0..parts).map(|_| json!({"secret": {"name": "s"}})).collect();
+            let mounts: Vec<_> =
+                (0..mounts).map(|n| json!({"name": "v", "subPath": format!("k{n}")})).collect();
+            json!({"volumes": [{"name": "v", "projected": {"sources": parts}}],
+                "containers": [{"name": "c", "volumeMounts": mounts}]})
+        };
+        assert_eq!(summary(spec(1, 2)), ["secret/n/s Named k0 k1 required frozen"]);
+        assert_eq!(summary(spec(5000, MAX_SUB_PATH_PAIRS + 1)), ["secret/n/s Whole required frozen"]);
     }
 
     #[test]

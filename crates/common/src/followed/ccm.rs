@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Container;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Workload, checked_source};
+use super::Workload;
 use crate::references::{self, Source, SourceKind};
 
 /// The Secret that the vSphere chart's configuration names.
@@ -56,13 +56,13 @@ pub(super) fn api_secrets(workload: &Workload) -> Vec<Source> {
     for container in workload.pod_spec().into_iter().flat_map(references::containers) {
         let variables = |name, namespace| {
             let namespace = variable(container, namespace).unwrap_or(workload.namespace());
-            checked_source(SourceKind::Secret, namespace, variable(container, name)?)
+            Source::checked(SourceKind::Secret, namespace, variable(container, name)?)
         };
         found.extend(variables("VSPHERE_SECRET_NAME", "VSPHERE_SECRET_NAMESPACE"));
         found.extend(variables("NUTANIX_SECRET_NAME", "NUTANIX_SECRET_NAMESPACE"));
         if let Some(name) = flag(container, "--cloud-config-secret-name") {
             let namespace = flag(container, "--cloud-config-secret-namespace").unwrap_or("kube-system");
-            found.extend(checked_source(SourceKind::Secret, namespace, name));
+            found.extend(Source::checked(SourceKind::Secret, namespace, name));
         }
     }
     found
@@ -127,7 +127,7 @@ pub fn secrets_in_vsphere_config(text: &str, default_namespace: &str) -> Vec<Sou
     }
     let fallback = sections.iter().find_map(|(_, namespace)| *namespace).unwrap_or(default_namespace);
     let source = |(name, namespace): &(Option<&str>, Option<&str>)| {
-        checked_source(SourceKind::Secret, namespace.unwrap_or(fallback), (*name)?)
+        Source::checked(SourceKind::Secret, namespace.unwrap_or(fallback), (*name)?)
     };
     sections.iter().filter_map(source).take(super::MAX_RESTART_ON).collect()
 }

@@ -9,8 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub use self::ccm::{VSPHERE_DEFAULT_SECRET, secrets_in_vsphere_config};
 pub use self::workload::{Workload, WorkloadKind, WorkloadSpec, WorkloadStatus};
-use crate::key;
-use crate::references::{Source, SourceKind};
+use crate::references::Source;
 
 /// `"true"` opts a workload in and `"false"` opts it out.
 pub const RESTART: &str = "keyturn.dev/restart";
@@ -67,16 +66,11 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(100).collect::<String>())
 }
 
-/// Only names that an object can have go into a request's path.
-fn checked_source(kind: SourceKind, namespace: &str, name: &str) -> Option<Source> {
-    (key::is_label(namespace) && key::is_subdomain(name)).then(|| Source::new(kind, namespace, name))
-}
-
 fn restart_on(list: &str, home: &str) -> (Vec<Source>, Vec<String>) {
     let (mut sources, mut problems) = (Vec::new(), Vec::new());
     let mut entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
     for entry in entries.by_ref().take(MAX_RESTART_ON) {
-        match parse_entry(entry, home) {
+        match Source::parse(entry, home) {
             Some(source) => sources.push(source),
             None => problems.push(format!(
                 "Annotation {RESTART_ON} has the entry {}, which is ignored: \
@@ -91,17 +85,6 @@ fn restart_on(list: &str, home: &str) -> (Vec<Source>, Vec<String>) {
         ));
     }
     (sources, problems)
-}
-
-fn parse_entry(entry: &str, home: &str) -> Option<Source> {
-    let (kind, rest) = entry.split_once('/')?;
-    let kind = match kind.to_ascii_lowercase().as_str() {
-        "secret" => SourceKind::Secret,
-        "configmap" => SourceKind::ConfigMap,
-        _ => return None,
-    };
-    let (namespace, name) = rest.split_once('/').unwrap_or((home, rest));
-    checked_source(kind, namespace, name)
 }
 
 #[cfg(test)]

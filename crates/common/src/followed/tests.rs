@@ -105,7 +105,21 @@ proptest! {
             for part in [&source.namespace, &source.name] {
                 prop_assert!(!part.is_empty() && !part.contains(['/', '%', '?', ' ']) && !part.contains(".."));
             }
-            prop_assert_eq!(parse_entry(&source.to_string(), "other"), Some(source));
+            prop_assert_eq!(Source::parse(&source.to_string(), "other"), Some(source));
         }
+    }
+
+    #[test]
+    fn any_annotation_flag_or_variable_yields_only_names_that_an_object_can_have(
+        text in "(--cloud-config-secret-name(space)?|secret/|secret-name|\\$\\(S\\)|[=:,;\\['\" \n/.a]|\\PC){0,12}"
+    ) {
+        let env = ["S", "VSPHERE_SECRET_NAME", "NUTANIX_SECRET_NAME", "NUTANIX_SECRET_NAMESPACE"]
+            .map(|name| json!({"name": name, "value": text}));
+        let template = json!({"spec": {"containers": [{"args": [text], "env": env}]}});
+        let found = following(&workload(json!({"annotations": {RESTART: text, RESTART_ON: text}}), template));
+        for source in found.api_sources.into_iter().chain(secrets_in_vsphere_config(&text, "n")) {
+            prop_assert_eq!(Source::checked(source.kind, &source.namespace, &source.name), Some(source));
+        }
+        prop_assert!(found.problems.iter().all(|problem| !problem.contains('\n')));
     }
 }
