@@ -145,7 +145,16 @@ impl Inputs {
         let mut malformed = self.requests.malformed();
         malformed.retain(|key, _| includes(&self.request_namespaces, key));
         let refusals = [self.requests.refusal(), self.leases.refusal(), self.installed.refusal()];
+        let others = [
+            self.infrastructure.refusal().filter(|_| provider.is_err()),
+            self.root.borrow().as_ref().and_then(|(_, cache)| cache.refusal()),
+            self.cloud_credential.refusal(),
+            self.legacy.refusal(),
+            self.authentication.refusal(),
+            self.cluster_version.refusal(),
+        ];
         Some(Observed {
+            refused: refusals.iter().chain(&others).any(Option::is_some),
             provider,
             root: self.root.borrow().as_ref().map_or(Ok(None), |(_, cache)| cache.only()),
             cloud_credential: self.cloud_credential.only(),

@@ -34,6 +34,8 @@ pub struct Observed {
     pub installed: Vec<Arc<Installed>>,
     /// Why any of the lists above may be out of date.
     pub refusals: Vec<String>,
+    /// The API server refuses one of the watches. Unlike a malformed object, that may pass by itself.
+    pub refused: bool,
 }
 
 impl Observed {

@@ -98,7 +98,9 @@ impl<'a> Writer<'a> {
         if report.status == current {
             tracing::debug!("the status is up to date");
             // A write whose answer was lost has landed, and the next report builds on it as on any other.
-            if self.reported.replace(current).as_ref() != Some(&report.status) {
+            if let Some(landed) = published.filter(|_| previous != current) {
+                self.announce(&previous, &landed);
+                self.reported = Some(current);
                 return Ok(Next::After(Duration::ZERO));
             }
             return Ok(report.deadline.map_or(Next::Done, |at| Next::After(at - now.instant)));

@@ -12,7 +12,8 @@ async fn the_status_tells_the_truth_about_its_configuration() {
     let cluster = Cluster::start().await;
     let proxy = ApiProxy::start(&cluster).await;
     hold(&cluster, CRED_LEASE, "5f0e2a1c-the-go-operator", 360).await;
-    let status = controller(&cluster, "status-controller").via(&proxy.url()).lead().await;
+    let status = controller(&cluster, "status-controller").args(["--degraded-after", "1s"]);
+    let status = status.via(&proxy.url()).lead().await;
 
     // Nothing is written while the Go operator holds its Lease.
     status.logged("writing no status").await;

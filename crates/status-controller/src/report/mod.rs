@@ -31,6 +31,8 @@ const UPGRADEABLE: &str = "Upgradeable";
 
 /// An upgrade excuses failures for this many graces. By default that is OpenShift's 20 minutes.
 const GRACES_PER_UPGRADE: u32 = 4;
+/// An API server that is starting refuses everyone, and a refused watch waits up to 10 s before it asks again.
+const REFUSAL_GRACE: Duration = Duration::from_secs(30);
 const LONGEST_MESSAGE: usize = 8000;
 
 pub struct Settings {
@@ -89,13 +91,19 @@ pub fn decide(
     timers: &mut Timers,
     now: Now,
 ) -> Report {
+    let excused = timers.excuse(seen.refused, settings.grace.min(REFUSAL_GRACE), now.instant);
+    if excused.is_some() && condition(previous, DEGRADED).is_some() {
+        return Report { status: held(previous, seen, now), deadline: excused };
+    }
     let mut clock = Clock::new(timers, now);
     let requests = requests::survey(seen, previous, settings, &mut clock);
     let rollout = version::rollout(seen, previous, settings, &mut clock);
 
+    let excuse_spent =
+        version::is_moving(previous) && condition(previous, DEGRADED).is_some_and(Condition::is_true);
     let upgrading = rollout.progress.is_some()
         && cluster_is_upgrading(seen)
-        && !clock.has_lasted(&Key::new("", "upgrade"), settings.grace * GRACES_PER_UPGRADE, false);
+        && !clock.has_lasted(&Key::new("", "upgrade"), settings.grace * GRACES_PER_UPGRADE, excuse_spent);
     let lasting = Finding::joined([requests.failing, bad_mode(seen), unreadable(seen), requests.stranded]);
     let degraded = match lasting {
         Some(Finding { reason, message }) if upgrading => {
@@ -129,6 +137,16 @@ pub fn decide(
         extension: None,
     };
     Report { status, deadline: clock.finish() }
+}
+
+/// Any verdict drawn from half a view would flap, so each stands. Degraded names the refusal meanwhile.
+fn held(previous: &OperatorStatus, seen: &Observed, now: Now) -> OperatorStatus {
+    let mut status = previous.clone();
+    let calm = status.conditions.iter_mut().find(|found| found.kind == DEGRADED && !found.is_true());
+    if let Some((degraded, Finding { reason, message })) = calm.zip(unreadable(seen)) {
+        degraded.set(false, reason, &text::bounded(&message, LONGEST_MESSAGE), now.wall);
+    }
+    status
 }
 
 fn condition<'a>(status: &'a OperatorStatus, kind: &str) -> Option<&'a Condition> {

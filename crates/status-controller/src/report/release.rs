@@ -1,5 +1,8 @@
 //! Versions in the order of semantic versioning. `v` is optional, and `5` and `4.20` are short forms.
 
+/// In bytes. Longer text is not a version.
+const LONGEST: usize = 256;
+
 /// Fields are in the order of their precedence.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Release<'a> {
@@ -37,6 +40,9 @@ fn suffix(text: &str, separator: char) -> Option<(&str, Vec<Identifier<'_>>)> {
 
 impl<'a> Release<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
+        if text.len() > LONGEST {
+            return None;
+        }
         let (text, build) = suffix(text.strip_prefix('v').unwrap_or(text), '+')?;
         let (text, pre_release) = suffix(text, '-')?;
         let bare = build.is_empty() && pre_release.is_empty();
@@ -61,6 +67,9 @@ pub(super) fn is_older(this: &str, than: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -77,6 +86,31 @@ mod tests {
             ["", "v", "latest", "4.", "4.020", "4.20-rc.1", "4.20.1.1", "4.20.1-", "+4", " 4.20", "4.x"]
         {
             assert_eq!(Release::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn text_past_the_limit_is_not_a_version() {
+        let of_length = |length: usize| format!("1.0.0-{}", "a".repeat(length - 6));
+        assert!(Release::parse(&of_length(LONGEST)).is_some());
+        assert_eq!(Release::parse(&of_length(LONGEST + 1)), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn any_text_is_refused_or_is_plain_ascii(text in r"v?([0-9]{1,21}\.?){0,4}([-+.a0]|\PC){0,4}") {
+            let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".+-".contains(&byte));
+            prop_assert!(Release::parse(&text).is_none() || plain);
+        }
+
+        #[test]
+        fn versions_are_ordered_as_their_numbers_are(this in [0..12u64, 0..12, 0..12], than in [0..12u64, 0..12, 0..12]) {
+            let text = |[major, minor, patch]: [u64; 3]| format!("{major}.{minor}.{patch}");
+            prop_assert_eq!(is_older(&text(this), &format!("v{}+build", text(than))), this < than);
         }
     }
 }

@@ -21,6 +21,16 @@ pub struct Timers {
     began: Option<Instant>,
     /// When the grace of each present trouble ends. A trouble that is not a request's has no namespace.
     ends: BTreeMap<Key, Instant>,
+    /// When the grace of the present refusal ends. It is apart, since the others must outlast it unasked.
+    refusal_ends: Option<Instant>,
+}
+
+impl Timers {
+    /// The end of the grace, while a refusal is within it.
+    pub(super) fn excuse(&mut self, refused: bool, grace: Duration, now: Instant) -> Option<Instant> {
+        self.refusal_ends = refused.then(|| self.refusal_ends.unwrap_or(now + grace));
+        self.refusal_ends.filter(|end| now < *end)
+    }
 }
 
 /// The time, during one pass. A trouble that is not asked about is over, and is forgotten.
@@ -47,12 +57,14 @@ impl<'a> Clock<'a> {
     /// Whether the trouble has outlasted its grace. One that a previous leader `reported` gets no new one.
     pub fn has_lasted(&mut self, trouble: &Key, grace: Duration, reported: bool) -> bool {
         let grace = if reported && self.timers.began.is_none() { Duration::ZERO } else { grace };
-        let end = self.earlier.get(trouble).copied().unwrap_or(self.now.instant + grace);
+        let latest = self.now.instant + grace;
+        let end = self.earlier.get(trouble).map_or(latest, |end| latest.min(*end));
         self.timers.ends.insert(trouble.clone(), end);
         self.has_passed(end)
     }
 
-    /// The same, for a trouble that states its start. A start in the future is not believed.
+    /// The same, for a trouble that states its start. A start in the future is not believed, and a later
+    /// one, as when a failure changes its kind, begins no new grace.
     pub fn has_lasted_since(
         &mut self,
         trouble: &Key,
@@ -60,10 +72,10 @@ impl<'a> Clock<'a> {
         grace: Duration,
         reported: bool,
     ) -> bool {
-        let believed = start.filter(|start| *start <= self.now.wall && !self.earlier.contains_key(trouble));
+        let believed = start.filter(|start| *start <= self.now.wall);
         let Some(start) = believed else { return self.has_lasted(trouble, grace, reported) };
         let age = self.now.wall.duration_since(start).unsigned_abs();
-        self.has_passed(self.now.instant + grace.saturating_sub(age))
+        self.has_lasted(trouble, grace.saturating_sub(age), false)
     }
 
     fn has_passed(&mut self, time: Instant) -> bool {

@@ -21,6 +21,11 @@ fn reported(status: &OperatorStatus) -> Option<&str> {
     status.versions.iter().find(|found| found.name == NAME).map(|found| found.version.as_str())
 }
 
+/// Whether the status says that the version is on the move.
+pub(super) fn is_moving(status: &OperatorStatus) -> bool {
+    condition(status, PROGRESSING).is_some_and(|found| [FORWARD, BACK].contains(&&*found.reason))
+}
+
 /// The name of the controller that holds such a Lease, if it is one of Keyturn's.
 fn controller(lease: &str) -> Option<String> {
     match lease {
@@ -76,9 +81,7 @@ pub(super) fn rollout(
     };
     let obstacles = obstacles(seen, &leaders, target);
     // However quick a change is, Progressing shows it before the version does.
-    let announced =
-        condition(previous, PROGRESSING).is_some_and(|old| [FORWARD, BACK].contains(&&*old.reason));
-    if obstacles.is_empty() && (announced || old.is_none()) {
+    if obstacles.is_empty() && (is_moving(previous) || old.is_none()) {
         return Rollout { versions: listed(Some(target)), progress: None };
     }
     let (reason, mut message) = match old {

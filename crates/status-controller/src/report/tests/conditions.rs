@@ -92,6 +92,26 @@ fn every_input_that_cannot_be_read_is_degraded_with_its_cause() {
 }
 
 #[test]
+fn a_refusal_is_named_at_once_and_moves_no_status_until_it_has_lasted() {
+    let refuse = |world: &mut World, refused: bool| {
+        world.seen.refused = refused;
+        world.seen.provider = if refused { Err("refused".into()) } else { Ok(Some(Provider::Aws)) };
+    };
+    let mut world = World::new();
+    let healthy = world.status.clone();
+    refuse(&mut world, true);
+    assert_eq!(world.after(SECOND).says(DEGRADED), "False ConfigurationUnreadable");
+    assert_eq!((&*world.says(UPGRADEABLE), world.rest()), ("True AsExpected", REFUSAL_GRACE));
+    refuse(&mut world, false);
+    assert_eq!(world.after(SECOND).status, healthy);
+
+    refuse(&mut world, true);
+    assert_eq!(world.pass().after(REFUSAL_GRACE).says(DEGRADED), "True ConfigurationUnreadable");
+    assert_eq!(world.says(UPGRADEABLE), "False ErrorDeterminingUpgradeable");
+    assert_eq!(world.restart().says(DEGRADED), "True ConfigurationUnreadable");
+}
+
+#[test]
 fn available_falls_two_lease_durations_after_the_expiry_and_a_restart_does_not_revive_it() {
     let mut world = World::new();
     world.lead(lease::CRED_CONTROLLER, "4.20.0", 10);

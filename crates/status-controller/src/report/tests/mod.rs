@@ -69,6 +69,7 @@ impl World {
                 leases: Vec::new(),
                 installed: Vec::new(),
                 refusals: Vec::new(),
+                refused: false,
             },
             settings: Settings {
                 namespace: "home".into(),

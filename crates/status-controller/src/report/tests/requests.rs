@@ -45,6 +45,16 @@ fn a_failure_without_a_believable_start_is_timed_from_first_sight_and_survives_a
 }
 
 #[test]
+fn a_failure_that_changes_its_kind_gets_no_new_grace() {
+    let mut world = World::new();
+    world.add(failing("a/b", world.now.wall - GRACE));
+    assert_eq!(world.pass().says(DEGRADED), "True CredentialsFailing");
+    world.seen.requests.clear();
+    world.add(failing("a/b", world.now.wall));
+    assert_eq!(world.after(SECOND).says(DEGRADED), "True CredentialsFailing");
+}
+
+#[test]
 fn a_new_generation_is_progress_unless_a_deletion_raised_it() {
     let mut world = World::new();
     let mut edited = request("a/edited");

@@ -90,4 +90,5 @@ fn an_upgrade_hides_degraded_only_while_our_version_moves_and_for_twenty_minutes
     assert!(world.get(DEGRADED).message.contains("(reason: CredentialsFailing, message: 1 of 1 "));
     assert_eq!(world.rest(), 1200 * SECOND);
     assert_eq!(world.after(1200 * SECOND).says(DEGRADED), "True CredentialsFailing");
+    assert_eq!(world.restart().after(SECOND).says(DEGRADED), "True CredentialsFailing");
 }
