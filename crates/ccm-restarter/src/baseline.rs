@@ -7,6 +7,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use keyturn_common::references::{Extent, Source, Usage};
+use keyturn_common::text;
 use serde::{Deserialize, Serialize};
 
 use crate::contents::{Contents, Digest};
@@ -17,6 +18,8 @@ const MAX_KEYS: usize = 64;
 const ALL_KEYS: &str = "*";
 /// How many keys a message names.
 const NAMED_KEYS: usize = 8;
+/// How many sources a baseline remembers in case they return.
+const MAX_DEPARTED: usize = 32;
 
 /// What a workload consumed, by source.
 pub type Baseline = BTreeMap<String, Seen>;
@@ -28,12 +31,15 @@ pub struct Seen {
     extent: Extent,
     /// `None` for a key that is consumed by name and absent.
     keys: BTreeMap<String, Option<Digest>>,
-    /// A CredentialsRequest owned the source.
+    /// A CredentialsRequest owned the source when it last existed.
     pub requested: bool,
+    /// Its place among the sources that have gone from sight, the latest highest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    departed: Option<u64>,
 }
 
 impl Seen {
-    fn new(usage: &Usage, contents: Option<&Contents>) -> Self {
+    fn new(usage: &Usage, contents: Option<&Contents>, old: Option<&Self>) -> Self {
         let digest = |key: &String| Some(contents?.values.get(key)?.digest);
         let mut keys: BTreeMap<_, _> = usage.keys.iter().map(|key| (key.clone(), digest(key))).collect();
         if let Some(contents) = contents.filter(|_| usage.extent != Extent::Named) {
@@ -46,8 +52,8 @@ impl Seen {
                 keys.extend(values.map(|(key, value)| (key.clone(), Some(value.digest))));
             }
         }
-        let requested = contents.is_some_and(|contents| contents.requested);
-        Self { present: contents.is_some(), extent: usage.extent, keys, requested }
+        let requested = contents.map_or(old.is_some_and(|old| old.requested), |contents| contents.requested);
+        Self { present: contents.is_some(), extent: usage.extent, keys, requested, departed: None }
     }
 
     fn digest(&self, key: &str) -> Option<Digest> {
@@ -72,11 +78,10 @@ pub struct Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.source, self.verb)?;
-        let (named, rest) = self.keys.split_at(self.keys.len().min(NAMED_KEYS));
-        match rest.len() {
-            _ if named.is_empty() => Ok(()),
-            0 => write!(f, " (keys: {})", named.join(", ")),
-            more => write!(f, " (keys: {} and {more} more)", named.join(", ")),
+        if self.keys.is_empty() {
+            Ok(())
+        } else {
+            write!(f, " (keys: {})", text::some_of(&self.keys, NAMED_KEYS))
         }
     }
 }
@@ -99,7 +104,8 @@ impl Survey {
     /// Compares one source with `before`.
     pub fn add(&mut self, before: &Baseline, source: &Source, usage: &Usage, contents: Option<&Contents>) {
         let id = source.to_string();
-        let (old, new) = (before.get(&id), Seen::new(usage, contents));
+        let old = before.get(&id);
+        let new = Seen::new(usage, contents, old);
         if let Some(wanting) = wanting(source, usage, contents, old) {
             self.missing.push(wanting);
             self.missing_from_the_start.extend(old.is_none().then(|| id.clone()));
@@ -111,6 +117,27 @@ impl Survey {
         }
         self.changes.extend(old.and_then(|old| compare(source, old, &new, contents)));
         self.baseline.insert(id, new);
+    }
+
+    /// Keeps the baseline of the sources that are out of sight and `may_return`, so that a return with
+    /// other values is a change and not a first sight. Call it after the last [`Self::add`].
+    pub fn keep_departed(&mut self, before: &Baseline, may_return: impl Fn(&Source) -> bool) {
+        let next =
+            before.values().filter_map(|seen| seen.departed).max().map_or(0, |it| it.saturating_add(1));
+        let mut departed: Vec<_> = before
+            .iter()
+            .filter(|(id, _)| !self.baseline.contains_key(*id))
+            .filter(|(id, _)| Source::parse(id, "").is_some_and(|source| may_return(&source)))
+            .map(|(id, seen)| (id.clone(), Seen { departed: seen.departed.or(Some(next)), ..seen.clone() }))
+            .collect();
+        departed.sort_by_key(|(_, seen)| seen.departed);
+        self.baseline.extend(departed.into_iter().rev().take(MAX_DEPARTED));
+    }
+
+    /// Whether the new baseline lacks a source or a key that `before` has.
+    pub fn forgets_some_of(&self, before: &Baseline) -> bool {
+        let keeps = |old: &Seen, new: &Seen| old.keys.keys().all(|key| new.keys.contains_key(key));
+        before.iter().any(|(id, old)| !self.baseline.get(id).is_some_and(|new| keeps(old, new)))
     }
 }
 
@@ -163,6 +190,7 @@ fn compare(source: &Source, old: &Seen, new: &Seen, contents: Option<&Contents>)
 
 #[cfg(test)]
 mod tests {
+    use keyturn_common::api::request::OWNER_LABEL;
     use proptest::prelude::*;
     use serde_json::{Value, json};
 
@@ -241,6 +269,45 @@ mod tests {
         assert_eq!(changes(&whole, &wide("1"), &wide("1")), "");
         assert_eq!(changes(&whole, &wide("1"), &wide("2")), "secret/n/s changed");
         assert_eq!(changes(&whole, &wide("1"), &json!({})), "secret/n/s changed");
+    }
+
+    #[test]
+    fn an_optional_secret_of_a_request_stays_marked_while_it_is_deleted() {
+        let (optional, minted) =
+            (all(Extent::Whole), json!({"metadata": {"annotations": {OWNER_LABEL: "a/b"}}}));
+        let is_marked = |last| {
+            survey(&[(&optional, &minted), (&optional, &Value::Null), (&optional, last)]).baseline["secret/n/s"]
+                .requested
+        };
+        assert!(is_marked(&Value::Null));
+        assert!(!is_marked(&json!({})));
+    }
+
+    /// A survey in which only this source is in sight, and any other may return.
+    fn sees_only(before: &Baseline, name: &str, value: &str) -> Survey {
+        let mut next = Survey::default();
+        next.add(before, &secret(name), &all(Extent::Whole), Some(&contents(json!({"data": {"a": value}}))));
+        next.keep_departed(before, |_| true);
+        next
+    }
+
+    #[test]
+    fn the_latest_sources_to_depart_are_compared_when_they_return() {
+        let names = (0..100).rev().map(|n| format!("s{n}"));
+        let baseline = names.fold(Baseline::new(), |before, name| sees_only(&before, &name, "1").baseline);
+        assert_eq!(baseline.len(), MAX_DEPARTED + 1);
+        assert_eq!(sees_only(&baseline, "s0", "1").baseline, baseline, "at rest nothing moves");
+        let changes = |number, value| sees_only(&baseline, &format!("s{number}"), value).changes.len();
+        assert_eq!([changes(1, "1"), changes(1, "2")], [0, 1]);
+        assert_eq!([changes(MAX_DEPARTED, "2"), changes(MAX_DEPARTED + 1, "2")], [1, 0]);
+    }
+
+    #[test]
+    fn a_survey_tells_when_it_would_forget_a_source_or_a_key() {
+        let object = json!({"data": {"a": "1", "b": "1"}});
+        let [one, both] = [named(&["a"]), named(&["a", "b"])].map(|usage| survey(&[(&usage, &object)]));
+        assert!(one.forgets_some_of(&both.baseline) && Survey::default().forgets_some_of(&one.baseline));
+        assert!(!both.forgets_some_of(&one.baseline) && !one.forgets_some_of(&one.baseline));
     }
 
     fn usages() -> impl Strategy<Value = Usage> {

@@ -5,14 +5,12 @@ use std::collections::BTreeMap;
 use aws_lc_rs::hmac;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
-use keyturn_common::followed::{annotation, secrets_in_vsphere_config};
+use keyturn_common::api::request::{OWNER_LABEL, STATE};
+use keyturn_common::followed::{MAX_RESTART_ON, annotation, secrets_in_vsphere_config};
 use keyturn_common::references::{Source, SourceKind};
 use serde::{Deserialize, Serialize};
 
 use crate::reloader;
-
-/// The name of the label and of the annotation on every Secret that a CredentialsRequest owns.
-pub const CREDENTIALS_REQUEST: &str = "cloudcredential.openshift.io/credentials-request";
 
 /// A Secret or a ConfigMap as the API server sends it. It has no `Debug`, so that it cannot be logged.
 #[derive(Default, Deserialize)]
@@ -101,11 +99,12 @@ impl Contents {
             values: all.clone().map(value).collect(),
             text_digest: together(&mut text.clone(), false),
             whole_digest: together(&mut all.clone(), !object.binary_data.is_empty()),
-            requested: annotation(meta, CREDENTIALS_REQUEST).is_some(),
+            requested: annotation(meta, OWNER_LABEL).is_some(),
             rotating: is_rotating(meta),
             reloader: reloader::Marks::of(meta),
             vsphere_secrets: configs
                 .flat_map(|text| secrets_in_vsphere_config(text, &source.namespace))
+                .take(MAX_RESTART_ON)
                 .collect(),
         }
     }
@@ -126,16 +125,17 @@ fn written(meta: &ObjectMeta, key: &str) -> Option<Timestamp> {
 }
 
 fn is_rotating(meta: &ObjectMeta) -> bool {
-    let state = annotation(meta, "keyturn.dev/state").and_then(|text| serde_json::from_str(text).ok());
+    let state = annotation(meta, STATE).and_then(|text| serde_json::from_str(text).ok());
     state.is_some_and(|state: serde_json::Value| !state["rotation"].is_null())
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{at, contents, secret};
+    use crate::fixtures::{at, contents, secret, seeded};
 
     #[test]
     fn a_digest_depends_on_the_key_the_source_and_the_name() {
@@ -163,5 +163,26 @@ mod tests {
         }}));
         let dates: Vec<_> = found.values.values().map(|value| value.written).collect();
         assert_eq!(dates, [Some(at(5)), Some(at(20)), Some(at(30)), None]);
+    }
+
+    #[test]
+    fn a_configuration_names_no_more_secrets_than_the_limit_however_many_keys_it_has() {
+        let data = (0..2 * MAX_RESTART_ON).map(|n| (n.to_string(), format!("secretName: s{n}"))).collect();
+        let source = Source::new(SourceKind::ConfigMap, "n", "c");
+        let found = Contents::new(&DigestKey::new(b"key"), &source, &Object { data, ..Object::default() });
+        assert_eq!(found.vsphere_secrets.len(), MAX_RESTART_ON);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn only_a_state_that_names_a_rotation_is_one(text in r#"(\{"rotation":|[\[\]{}",1]|null|\PC){0,5}"#) {
+            let fields = serde_json::from_str(&text).unwrap_or(json!(text));
+            let metadata = json!({"annotations": {STATE: text}, "managedFields": [{"fieldsV1": fields}]});
+            let found = contents(json!({"metadata": metadata, "data": {"a": ""}}));
+            prop_assert!(!found.rotating || text.contains("rotation"));
+            prop_assert_eq!(found.values["a"].written, None);
+        }
     }
 }

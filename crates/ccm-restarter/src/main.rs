@@ -1,7 +1,7 @@
 //! Replaces the pods of a workload when a Secret or ConfigMap that they consume changes.
 //!
-//! A pass over one workload ([`reconcile`]) reads its [`sources`], compares them with its [`baseline`], and
-//! notes a change in its [`record`]. Then [`restart`] takes the steps that [`plan`] decides on.
+//! A pass over one workload ([`reconcile`]) takes a [`survey`] of its [`sources`] against its [`baseline`],
+//! and notes a change in its [`record`]. Then [`restart`] takes the steps that [`plan`] decides on.
 
 mod baseline;
 mod burst;
@@ -21,12 +21,14 @@ mod scope;
 mod settings;
 mod sources;
 mod store;
+mod survey;
 mod term;
 mod workloads;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use keyturn_common::lease;
 use keyturn_common::queue::Queue;
 use keyturn_common::shell::{self, Flags, Program};
 
@@ -47,7 +49,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let Cli { settings, flags } = shell::flags::parse();
-    let program = Program { name: NAME, lease: format!("{NAME}-leader"), default_port: 9443 };
+    let program = Program { name: NAME, lease: lease::CCM_RESTARTER.into(), default_port: 9443 };
     shell::run(program, flags, async move |shell| {
         report::declare_metrics();
         let queue = Queue::new(NAME);

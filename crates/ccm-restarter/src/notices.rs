@@ -1,7 +1,7 @@
 //! A watch of metadata that lists nothing and stores nothing, so its cost ignores how many objects exist.
 
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use keyturn_common::api::{Meta, Named};
@@ -16,6 +16,8 @@ use tokio::time::{sleep, timeout};
 /// The server ends each watch after this, so one that lasts longer has a dead connection.
 const WATCH_SECONDS: u32 = 120;
 const LONGEST_WATCH: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+/// A watch that lasted this long was sound, however it ended.
+const SOUND: Duration = Duration::from_secs(10);
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
 
 pub enum Notice<'a> {
@@ -33,13 +35,15 @@ pub async fn follow(client: &Client, kind: Kind, namespace: &str, report: impl F
     });
     let (mut version, mut failures) = (None, 0);
     loop {
+        let began = Instant::now();
         match timeout(LONGEST_WATCH, watch(client, &url, &mut version, &report)).await {
             Ok(Err(error)) => {
-                // Only a broken connection can be resumed. Anything else may have lost events.
-                if rest::code(&error).is_some() || matches!(error, kube::Error::SerdeError(_)) {
+                // A gap has every source read again, which is no answer to throttling or a broken connection.
+                let answered = rest::code(&error).is_some_and(|code| code != 429);
+                if answered || matches!(error, kube::Error::SerdeError(_)) {
                     version = None;
                 }
-                failures += 1;
+                failures = if began.elapsed() < SOUND { failures + 1 } else { 1 };
                 if failures == 3 {
                     tracing::warn!("cannot watch {}: {}", kind.plural, rest::describe(&error));
                 }

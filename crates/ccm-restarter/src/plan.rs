@@ -78,8 +78,10 @@ impl Observed {
         after(self.last_progress(pending), settings.stuck_after)
     }
 
+    /// A further change is no progress, or a source that changes often would hide every stall.
     fn last_progress(&self, pending: &Pending) -> Timestamp {
-        self.pods.iter().map(|pod| pod.created).fold(pending.accepted, Timestamp::max)
+        let owed_since = pending.first_accepted.unwrap_or(pending.accepted);
+        self.pods.iter().map(|pod| pod.created).fold(owed_since, Timestamp::max)
     }
 }
 
@@ -197,7 +199,9 @@ fn eviction<'a>(seen: &'a Observed, pending: &'a Pending, settings: &Settings, n
     let live = || seen.pods.iter().filter(|pod| !pod.is_terminating());
     let stale = live().filter(|pod| seen.is_stale(pod, pending));
     let victim = stale.min_by_key(|pod| (pod.ready_since.is_some(), pod.created, &pod.name));
-    let Some(victim) = victim.filter(|_| seen.pods.len() >= seen.desired) else {
+    // A StatefulSet makes no further pod while one is not ready, so there the count would never fill up.
+    let may_go = |pod: &&Pod| seen.pods.len() >= seen.desired || (seen.ordered && pod.ready_since.is_none());
+    let Some(victim) = victim.filter(may_go) else {
         return Step::Wait(Obstacle::Replacement, None);
     };
     if victim.ready_since.is_none() {

@@ -6,25 +6,27 @@ use jiff::Timestamp;
 use keyturn_common::duration::until;
 use keyturn_common::followed::Workload;
 use keyturn_common::queue::Next;
-use keyturn_common::references::{Source, Usages};
-use keyturn_common::rest::{self, Collection};
+use keyturn_common::rest;
 
-use crate::baseline::{Baseline, Survey};
+use crate::baseline::Survey;
 use crate::burst::Burst;
 use crate::plan::{Obstacle, after};
 use crate::pod;
 use crate::record::Record;
 use crate::report::Report;
-use crate::scope::{Entry, Scope, read_through_api, refusal};
+use crate::scope::Entry;
 use crate::term::Term;
 use crate::workloads::Id;
+
+/// The watch brings a pass when the cache catches up. This is for a change that is undone before it does.
+const AFTER_LAG: Duration = Duration::from_secs(5);
 
 /// What is kept of a workload between passes, and may be lost.
 pub struct Memory {
     pub report: Report,
-    burst: Option<Burst>,
+    pub burst: Option<Burst>,
     missing_since: Option<Timestamp>,
-    /// No look at the pods before this.
+    /// No look at the pods before this. `None` until the latest change has had its first.
     pub rest_until: Option<Instant>,
 }
 
@@ -39,7 +41,7 @@ pub struct Pass<'a> {
 pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
     let memory = term.memories.lock().remove(&id);
     let outcome = match term.workloads.get(&id) {
-        None => forget(term, &id).await.map(|()| None),
+        None => prune(term, &id).await,
         Some(entry) => {
             let mut memory = memory.filter(|it| it.report.is_about(&entry.uid)).unwrap_or_else(|| Memory {
                 report: Report::new(&term.shell.events, &id, &entry.uid),
@@ -49,6 +51,7 @@ pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
             });
             let mut pass = Pass { term, id: &id, entry: &entry, memory: &mut memory, next: None };
             let outcome = pass.run().await.map(|()| pass.next);
+            memory.report.standing("FollowFailed", outcome.as_ref().err().and_then(lasting_refusal));
             term.memories.lock().insert(id, memory);
             outcome
         }
@@ -60,6 +63,22 @@ pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
             Next::RETRY
         }
     }
+}
+
+/// The warning for an error that no retry will cure, such as a quota or a record too large to store.
+fn lasting_refusal(error: &kube::Error) -> Option<String> {
+    matches!(rest::code(error), Some(400 | 403 | 413 | 422)).then(|| {
+        format!("Changes wait, since the API server refuses the restarter: {}", rest::describe(error))
+    })
+}
+
+/// Drops what is known of a workload that the cache lacks. A new leader's cache can be behind the records.
+async fn prune(term: &Term<'_>, id: &Id) -> rest::Result<Option<Duration>> {
+    let recorded = matches!(term.store.get(id), Some(Ok(_)));
+    if recorded && !id.is_as_cached(None, &term.shell.client, term.settings).await? {
+        return Ok(Some(AFTER_LAG));
+    }
+    forget(term, id).await.map(|()| None)
 }
 
 async fn forget(term: &Term<'_>, id: &Id) -> rest::Result<()> {
@@ -83,24 +102,32 @@ impl Pass<'_> {
         left.is_zero()
     }
 
-    pub fn workloads(&self) -> Collection {
-        Collection::new(&self.term.shell.client, self.id.kind.api(), &self.id.key.namespace)
-    }
-
     /// A live read. If the workload has gone or been replaced, the watch brings another pass.
     pub async fn workload(&self) -> rest::Result<Option<Workload>> {
-        let found: Option<Workload> = self.workloads().get(&self.id.key.name).await?;
+        let found: Option<Workload> =
+            self.id.collection(&self.term.shell.client).get(&self.id.key.name).await?;
         Ok(found.filter(|workload| workload.metadata.uid.as_ref() == Some(&self.entry.uid)))
     }
 
     async fn run(&mut self) -> rest::Result<()> {
         let (term, entry) = (self.term, self.entry);
-        let stored = term.store.get(self.id);
-        let lost = stored.as_ref().and_then(|stored| stored.as_ref().err().copied());
-        let ours = stored.and_then(Result::ok).filter(|record| record.uid == entry.uid);
-        let mut record = ours.unwrap_or_else(|| Record::new(&entry.uid, term.store.key.id()));
+        let (stored, key) = (term.store.get(self.id).transpose(), term.store.key.id());
+        let unreadable = stored.as_ref().err().copied();
+        let mut stored = stored.unwrap_or_default();
+        let ours = stored.take_if(|record| record.uid == entry.uid);
+        let (has_own, has_namesakes) = (ours.is_some(), stored.is_some());
+        let mut record = ours.unwrap_or_else(|| Record::new(&entry.uid, key));
+        let lost = unreadable.or(record.use_key(key));
 
-        let Some(survey) = self.survey(&record.baseline).await? else { return self.stop_following().await };
+        let survey = self.survey(&record.baseline).await?;
+        // What is forgotten hides the next change, so a cache that lags must not be the cause.
+        let forgets =
+            has_namesakes || survey.as_ref().map_or(has_own, |it| it.forgets_some_of(&record.baseline));
+        if forgets && !self.id.is_as_cached(Some(entry), &term.shell.client, term.settings).await? {
+            self.again_in(AFTER_LAG);
+            return Ok(());
+        }
+        let Some(survey) = survey else { return self.stop_following().await };
         let missing = survey.missing.clone();
         let held = missing.len() > survey.missing_from_the_start.len();
         record.hashed_before |= entry.has_config_hash;
@@ -132,6 +159,7 @@ impl Pass<'_> {
     fn at_rest(&mut self, stuck: Option<(Obstacle, String)>) {
         self.term.wake_on_pods(self.id, None);
         self.memory.report.stale_pods(0);
+        self.memory.report.standing("RestartDeferred", None);
         self.memory.report.stuck(stuck);
     }
 
@@ -139,62 +167,6 @@ impl Pass<'_> {
         self.at_rest(None);
         self.memory.report.followed(false);
         forget(self.term, self.id).await
-    }
-
-    /// Reads and compares the sources. `None` if there is nothing to follow.
-    async fn survey(&mut self, before: &Baseline) -> rest::Result<Option<Survey>> {
-        let (scope, sources) = (&self.entry.scope, &self.term.sources);
-        let always = self.usages(before).await?;
-        let searched = scope.if_matched.iter().filter(|(source, _)| !always.contains_key(source));
-        let mut survey = Survey::default();
-        for (source, usage) in always.iter().chain(searched).filter(|(it, _)| !scope.excluded.contains(it)) {
-            let reading = sources.read(self.id, source).await?;
-            let marks =
-                reading.as_ref().map(|contents| contents.reloader).filter(|_| self.term.settings.reloader);
-            // One that has gone has no marks, and is followed if it was before.
-            let matched = marks.map_or(before.contains_key(&source.to_string()), |marks| marks.matched);
-            if (always.contains_key(source) || matched) && !marks.is_some_and(|marks| marks.ignored) {
-                survey.add(before, source, usage, reading.as_deref());
-            }
-        }
-        sources
-            .retain(self.id, |source| always.contains_key(source) || scope.if_matched.contains_key(source));
-
-        let holds = survey.missing.iter().map(|what| format!("Restarts are held until {what} exists"));
-        let unseen = survey
-            .never_seen
-            .iter()
-            .map(|what| format!("{what} does not exist, and is followed in case it comes"));
-        self.memory.report.standing("SourceMissing", holds.chain(unseen));
-        let follows_nothing = always.is_empty() && scope.if_matched.is_empty() && scope.patterns.is_empty();
-        Ok((!follows_nothing).then_some(survey))
-    }
-
-    /// The sources that are followed now, those that other objects name included.
-    async fn usages(&mut self, before: &Baseline) -> rest::Result<Usages> {
-        let Scope { always, if_requested, patterns, vsphere_configs, problems, .. } = &self.entry.scope;
-        let (term, mut problems) = (self.term, problems.clone());
-        // To revoke a credential is to delete its Secret, and the baseline must outlast that.
-        let was_requested =
-            |source: &Source| before.get(&source.to_string()).is_some_and(|seen| seen.requested);
-        let consumes = if_requested.keys().any(|it| term.workloads.is_requested(it) || was_requested(it));
-        let mut usages = if consumes { if_requested.clone() } else { Usages::new() };
-        usages.extend(always.clone());
-
-        for source in term.sources.matching(self.id, patterns).await? {
-            read_through_api(&mut usages, source);
-        }
-        for config in vsphere_configs {
-            let reading = term.sources.read(self.id, config).await?;
-            for secret in reading.iter().flat_map(|contents| &contents.vsphere_secrets) {
-                match refusal(&self.id.key.namespace, secret, term.settings) {
-                    None => read_through_api(&mut usages, secret.clone()),
-                    Some(refusal) => problems.push(refusal),
-                }
-            }
-        }
-        self.memory.report.standing("BadAnnotation", problems);
-        Ok(usages)
     }
 
     /// Stores the new baseline, once any changes in it have come to rest, and with it the restart that is owed.

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use keyturn_common::followed::Workload;
 use keyturn_common::references::Source;
+use keyturn_common::text;
 use serde::{Deserialize, Serialize};
 
 use crate::baseline::{Baseline, Change};
@@ -17,6 +18,7 @@ pub const STAMP: &str = "keyturn.dev/restarted-for";
 
 /// Raise this when digests, or the meaning of a field, change. Another format is a lost baseline.
 const FORMAT: u64 = 1;
+const LONGEST_CAUSE: usize = 700;
 const MAX_RESTARTS: usize = 10;
 const RESTART_WINDOW: SignedDuration = SignedDuration::from_mins(10);
 /// A writer can set the dates in `managedFields`. One in the future would make every new pod stale.
@@ -61,6 +63,9 @@ pub struct Pending {
     pub since: Timestamp,
     /// When that change was accepted.
     pub accepted: Timestamp,
+    /// When the earliest change that is still owed was accepted, if that is not the same one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_accepted: Option<Timestamp>,
     /// The changes, in words.
     pub cause: String,
     /// Whether some change is, and whether some change is not, in the hash of OpenShift's CCM operator.
@@ -73,7 +78,7 @@ pub struct Pending {
     pub had_pods: bool,
 }
 
-/// Why a stored record cannot be used.
+/// Why a stored baseline cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Lost {
     #[error("its record is gone")]
@@ -105,18 +110,26 @@ impl Record {
         serde_json::to_string(self).expect("a record has only string keys")
     }
 
-    pub fn decode(text: &str, key: Digest) -> Result<Self, Lost> {
+    pub fn decode(text: &str) -> Result<Self, Lost> {
         let value: serde_json::Value = serde_json::from_str(text).map_err(|_| Lost::Unreadable)?;
         match value["format"].as_u64().ok_or(Lost::Unreadable)? {
             FORMAT => {}
             other => return Err(Lost::Format(other)),
         }
-        let record: Self = serde_json::from_str(text).map_err(|_| Lost::Unreadable)?;
-        if record.key == key { Ok(record) } else { Err(Lost::Key) }
+        serde_json::from_str(text).map_err(|_| Lost::Unreadable)
+    }
+
+    /// Drops the digests if another key made them. A restart that is owed stays owed.
+    pub fn use_key(&mut self, key: Digest) -> Option<Lost> {
+        (self.key != key).then(|| {
+            (self.key, self.baseline) = (key, Baseline::new());
+            Lost::Key
+        })
     }
 
     /// Owes a restart for `changes`, on top of any that is owed. `seen` dates those that have no date.
     pub fn owe(&mut self, changes: &[Change], hashed: &BTreeSet<Source>, seen: Timestamp, now: Timestamp) {
+        let first_accepted = self.pending.as_ref().map(|owed| owed.first_accepted.unwrap_or(owed.accepted));
         let mut pending = self.pending.take().unwrap_or_default();
         for change in changes {
             let at = change.at.filter(|at| now.duration_until(*at) < MAX_CLOCK_LEAD).unwrap_or(seen);
@@ -127,11 +140,11 @@ impl Record {
             pending.rotating |= change.rotating;
         }
         let causes: Vec<_> = changes.iter().map(Change::to_string).collect();
-        let cause = causes.join("; ").chars().take(700).collect();
+        let cause = text::bounded(&causes.join("; "), LONGEST_CAUSE);
         // Stamps must rise even if the next leader's clock is behind, or ours would pass for reverted.
         let floor = self.stamp.map_or(pending.accepted, |(stamp, _)| stamp.max(pending.accepted));
         let accepted = now.max(floor.checked_add(SignedDuration::from_millis(1)).unwrap_or(now));
-        self.pending = Some(Pending { cause, accepted, begun: None, ..pending });
+        self.pending = Some(Pending { cause, accepted, first_accepted, begun: None, ..pending });
     }
 
     /// Notes that pods are being replaced this way, and tells whether that is news.
@@ -160,12 +173,13 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use keyturn_common::references::{Extent, Usage};
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
     use crate::baseline::Survey;
     use crate::contents::DigestKey;
-    use crate::fixtures::{at, contents, secret};
+    use crate::fixtures::{at, contents, secret, seeded};
 
     fn key() -> Digest {
         DigestKey::new(b"key").id()
@@ -191,14 +205,15 @@ mod tests {
         observe(&mut record, "second-value", 5, 9);
         assert_eq!(record.pending.as_ref().unwrap().since, at(5));
         assert!(!record.encode().contains("-value"));
-        assert_eq!(Record::decode(&record.encode(), key()), Ok(record));
+        assert_eq!(Record::decode(&record.encode()), Ok(record));
     }
 
     /// If this fails, an upgrade would restart every workload. Raise `FORMAT` along with the change.
     #[test]
     fn format_1_keeps_its_digests() {
         let stored = include_str!("record/format-1.json");
-        let mut record = Record::decode(stored, key()).unwrap();
+        let mut record = Record::decode(stored).unwrap();
+        assert_eq!(record.use_key(key()), None);
         observe(&mut record, "same", 0, 0);
         assert_eq!(record.pending, None);
         observe(&mut record, "other", 0, 0);
@@ -207,12 +222,37 @@ mod tests {
 
     #[test]
     fn a_record_that_cannot_be_compared_says_why() {
-        let other_key = Record::new("uid", DigestKey::new(b"other").id()).encode();
-        for (text, why) in
-            [("{", Lost::Unreadable), (r#"{"format":2}"#, Lost::Format(2)), (other_key.as_str(), Lost::Key)]
-        {
-            assert_eq!(Record::decode(text, key()), Err(why));
-        }
+        assert_eq!(Record::decode("{"), Err(Lost::Unreadable));
+        assert_eq!(Record::decode(r#"{"format":2}"#), Err(Lost::Format(2)));
+    }
+
+    /// A record that is owed a restart for changes at seconds 5, 6 and 7.
+    fn owing() -> Record {
+        let mut record = Record::new("uid", key());
+        (4..=7).for_each(|second| observe(&mut record, &second.to_string(), second, second));
+        record
+    }
+
+    #[test]
+    fn the_loss_of_the_key_costs_the_digests_and_not_the_restart_that_is_owed() {
+        let mut record = owing();
+        assert_eq!(record.use_key(DigestKey::new(b"other").id()), Some(Lost::Key));
+        assert_eq!((record.baseline.len(), record.pending), (0, owing().pending));
+    }
+
+    #[test]
+    fn a_restart_is_owed_from_its_first_change() {
+        let pending = owing().pending.unwrap();
+        assert_eq!((pending.first_accepted, pending.accepted), (Some(at(5)), at(7)));
+    }
+
+    #[test]
+    fn a_restart_that_was_stored_without_its_first_change_is_still_owed() {
+        let mut stored: serde_json::Value =
+            serde_json::from_str(include_str!("record/format-1.json")).unwrap();
+        stored["pending"] = json!({"since": at(1), "accepted": at(2), "cause": "", "hashed": false,
+            "unhashed": true, "rotating": false, "begun": "stamp", "hadPods": true});
+        assert_eq!(Record::decode(&stored.to_string()).unwrap().pending.unwrap().accepted, at(2));
     }
 
     #[test]
@@ -242,5 +282,30 @@ mod tests {
         assert!(record.is_undone_by(None, 6) && record.is_undone_by(Some(at(3)), 6));
         assert!(!record.is_undone_by(None, 4), "a cache that lags");
         assert!(!record.is_undone_by(Some(at(10)), 6) && !record.is_undone_by(Some(at(11)), 6));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, ..seeded() })]
+
+        #[test]
+        fn a_damaged_record_is_lost_or_works(at_byte: prop::sample::Index, cut in 0..4usize, text in r#"[0-9"\[\]{},-]{0,3}|\PC"#) {
+            let mut stored = owing().encode();
+            let start = at_byte.index(stored.len() - cut);
+            stored.replace_range(start..start + cut, &text);
+            if let Ok(mut record) = Record::decode(&stored) {
+                observe(&mut record, "new", 8, 8);
+                prop_assert_eq!(Record::decode(&record.encode()), Ok(record));
+            }
+        }
+
+        #[test]
+        fn no_stored_date_overflows(date in prop::sample::select(vec![Timestamp::MIN, Timestamp::MAX, at(0)])) {
+            let pending = Some(Pending { since: date, accepted: date, ..Pending::default() });
+            let mut record = Record { pending, stamp: Some((date, 0)), restarts: vec![date; 20], ..owing() };
+            observe(&mut record, "new", 8, 8);
+            record.begin(Method::Stamp, at(8));
+            prop_assert!(record.next_restart().is_none_or(|next| next > date));
+            prop_assert!(record.pending.unwrap().accepted >= at(8));
+        }
     }
 }

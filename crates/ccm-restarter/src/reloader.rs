@@ -79,7 +79,8 @@ impl Rules {
         let mut rules = Self { search: is_on(format!("{DOMAIN}/search")), ..Self::default() };
         let auto = is_on(format!("{DOMAIN}/auto"));
         let namespace = workload.namespace();
-        for (kind, word) in [(SourceKind::Secret, "secret"), (SourceKind::ConfigMap, "configmap")] {
+        for kind in SourceKind::ALL {
+            let word = kind.word();
             if is_on(format!("{word}.{DOMAIN}/auto")) || auto {
                 rules.auto.push(kind);
             }

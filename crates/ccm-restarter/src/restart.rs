@@ -30,6 +30,11 @@ type Held = (Obstacle, String);
 impl Pass<'_> {
     pub async fn advance(&mut self, record: &mut Record, source_missing: bool) -> rest::Result<()> {
         let Some(pending) = record.pending.clone() else { return Ok(()) };
+        // A restart that has waited takes in the burst that is under way, or the pods would go twice. Each
+        // accepted change still gets one step, so a source that never comes to rest cannot starve it.
+        if self.memory.burst.is_some() && self.memory.rest_until.is_some() {
+            return Ok(());
+        }
         if let Some(left) = self.memory.rest_until.and_then(|end| end.checked_duration_since(Instant::now()))
         {
             self.again_in(left);
@@ -123,7 +128,7 @@ impl Pass<'_> {
             "metadata": {"uid": self.entry.uid},
             "spec": {"template": {"metadata": {"annotations": {STAMP: pending.accepted}}}},
         });
-        match self.workloads().patch::<Named>(&self.id.key.name, &patch).await {
+        match self.id.collection(&self.term.shell.client).patch::<Named>(&self.id.key.name, &patch).await {
             Ok(patched) => self.stamped(record, pending, patched.metadata.generation),
             Err(error) => return self.refused(error),
         }

@@ -120,10 +120,11 @@ pub fn refusal(namespace: &str, source: &Source, settings: &Settings) -> Option<
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{secret, settings, workload};
+    use crate::fixtures::{secret, seeded, settings, workload};
 
     fn scope(annotations: Value, flags: &[&str]) -> Scope {
         Scope::of(&workload(annotations), &settings(flags))
@@ -172,5 +173,22 @@ mod tests {
         assert_eq!(matched, [true, true, false, false]);
         assert_eq!(found.problems.len(), 2);
         assert!(found.problems[0].contains("secret.reloader.stakater.com/reload"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_annotation_reaches_another_namespace(
+            name in r"keyturn\.dev/restart(-on)?|(secret\.|secrets\.exclude\.)?reloader\.stakater\.com/(auto|search|reload)",
+            text in r"(secret/|other/|true|\{999\}|[st,.*+?|()\[\]\\^$]|\PC){0,10}",
+        ) {
+            let found = scope(json!({name: text}), &["--reloader"]);
+            prop_assert!(found.always.keys().chain(found.if_matched.keys()).all(|it| it.namespace == "n"));
+            for pattern in &found.patterns {
+                pattern.matches(&secret(&"s".repeat(253)));
+                prop_assert!(!pattern.matches(&Source::new(SourceKind::Secret, "other", "s")));
+            }
+        }
     }
 }

@@ -51,6 +51,10 @@ impl Sources {
 
     /// A live read, values and all.
     pub async fn fetch(&self, source: &Source) -> rest::Result<Option<Object>> {
+        // The API server does not check the names in volumes, and this one goes into a path.
+        if Source::checked(source.kind, &source.namespace, &source.name).is_none() {
+            return Ok(None);
+        }
         Collection::new(&self.client, source.kind.api(), &source.namespace).get(&source.name).await
     }
 

@@ -3,7 +3,7 @@
 //! Each workload has a ConfigMap to itself, so no number of them meets the limit on an object's size, and
 //! one workload's record cannot crowd out another's. Memory changes only after a write has succeeded.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -30,6 +30,8 @@ pub struct Store {
     /// Keep changes in memory only.
     dry_run: bool,
     records: Mutex<HashMap<Id, Result<Record, Lost>>>,
+    /// Their last write failed, and may have been applied all the same.
+    in_doubt: Mutex<HashSet<Id>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,7 +54,7 @@ impl Store {
         let visit = |Stored { metadata, data }| {
             let field = |name| data.get(name).map_or("", String::as_str);
             match Id::parse(field("workload")).filter(|id| name_of(id) == metadata.name) {
-                Some(id) => drop(records.insert(id, Record::decode(field("record"), key.id()))),
+                Some(id) => drop(records.insert(id, Record::decode(field("record")))),
                 None => strays.push(metadata),
             }
         };
@@ -72,7 +74,7 @@ impl Store {
                 records.entry(id).or_insert(Err(Lost::Gone));
             }
         }
-        Ok(Self { key, maps, dry_run, records: Mutex::new(records) })
+        Ok(Self { key, maps, dry_run, records: Mutex::new(records), in_doubt: Mutex::default() })
     }
 
     pub fn ids(&self) -> Vec<Id> {
@@ -86,7 +88,7 @@ impl Store {
     /// Writes the record, unless it is what is stored already.
     pub async fn save(&self, id: &Id, record: &Record) -> rest::Result<()> {
         let known = self.records.lock().get(id).map(|stored| stored.as_ref() == Ok(record));
-        if known == Some(true) {
+        if known == Some(true) && !self.in_doubt.lock().contains(id) {
             return Ok(());
         }
         if !self.dry_run {
@@ -95,7 +97,9 @@ impl Store {
                 "metadata": {"name": name, "labels": {LABEL: "true"}},
                 "data": {"workload": id.to_string(), "record": record.encode()},
             });
+            self.in_doubt.lock().insert(id.clone());
             put(&self.maps, &name, &map, known.is_some()).await?;
+            self.in_doubt.lock().remove(id);
         }
         self.records.lock().insert(id.clone(), Ok(record.clone()));
         Ok(())
@@ -103,8 +107,12 @@ impl Store {
 
     pub async fn remove(&self, id: &Id) -> rest::Result<()> {
         let stored = !self.dry_run && self.get(id).is_some_and(|stored| stored != Err(Lost::Gone));
-        if stored && let Some(Named { metadata }) = self.maps.get_metadata(&name_of(id)).await? {
-            self.maps.delete(&metadata.name, &metadata.resource_version).await?;
+        if stored || self.in_doubt.lock().contains(id) {
+            self.in_doubt.lock().insert(id.clone());
+            if let Some(Named { metadata }) = self.maps.get_metadata(&name_of(id)).await? {
+                self.maps.delete(&metadata.name, &metadata.resource_version).await?;
+            }
+            self.in_doubt.lock().remove(id);
         }
         self.records.lock().remove(id);
         Ok(())

@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
+use keyturn_common::api::request::OWNER_LABEL;
 use keyturn_common::followed::{Workload, WorkloadKind};
 use keyturn_common::queue::Queue;
 use keyturn_common::references::{Source, SourceKind};
+use keyturn_common::rest::{self, Collection};
 use keyturn_common::watch::{Cache, Watch};
 use keyturn_common::{Key, kinds};
 use kube::Client;
 use serde::de::IgnoredAny;
 
-use crate::contents::CREDENTIALS_REQUEST;
 use crate::scope::Entry;
 use crate::settings::Settings;
 
@@ -27,6 +28,27 @@ impl Id {
         let (kind, key) = text.split_once('/')?;
         let kind = WorkloadKind::ALL.into_iter().find(|known| known.api().kind == kind)?;
         Some(Self { kind, key: Key::parse(key)? })
+    }
+
+    /// The workloads of its kind and namespace.
+    pub fn collection(&self, client: &Client) -> Collection {
+        Collection::new(client, self.kind.api(), &self.key.namespace)
+    }
+
+    /// Whether a live read agrees with the cache on what is to be followed.
+    pub async fn is_as_cached(
+        &self,
+        cached: Option<&Entry>,
+        client: &Client,
+        settings: &Settings,
+    ) -> rest::Result<bool> {
+        let namespaces = settings.workload_namespaces();
+        if !namespaces.contains("") && !namespaces.contains(self.key.namespace.as_str()) {
+            return Ok(true);
+        }
+        let live = self.collection(client).get(&self.key.name).await?;
+        let live = live.and_then(|workload| Entry::of(&workload, settings));
+        Ok(live.as_ref().map(|it| (&it.uid, &it.scope)) == cached.map(|it| (&it.uid, &it.scope)))
     }
 }
 
@@ -64,8 +86,7 @@ impl Workloads {
     }
 
     fn watch_requested(&self, client: &Client, namespace: &str, queue: Queue<Id>) -> Cache<()> {
-        let watch =
-            Watch::new(client, kinds::SECRET, namespace).labels(&format!("{CREDENTIALS_REQUEST}=true"));
+        let watch = Watch::new(client, kinds::SECRET, namespace).labels(&format!("{OWNER_LABEL}=true"));
         let cache = watch.metadata_only().cache_with(|_: IgnoredAny| Some(()));
         let workloads = self.clone();
         cache.on_change(move |key, _, _| {

@@ -65,6 +65,18 @@ pub async fn reloaders_annotations_are_honoured(cluster: &Cluster) {
     }
 }
 
+pub async fn a_secret_that_a_pattern_names_may_be_deleted_and_made_anew(cluster: &Cluster) {
+    namespace(cluster, "recreated").await;
+    set(cluster, "recreated/db-1", "first").await;
+    let pattern = json!({"secret.reloader.stakater.com/reload": "db-.*"});
+    let app = App::new(cluster, "Deployment", "recreated/app").annotated(pattern).start().await;
+    cluster.delete("Secret", "recreated/db-1").await;
+    app.record_shows("the loss", |record| record["baseline"]["secret/recreated/db-1"]["departed"] == 0).await;
+    app.assert_untouched().await;
+    set(cluster, "recreated/db-1", "second").await;
+    app.event("Restarted", "secret/recreated/db-1 changed").await;
+}
+
 pub async fn a_consumer_is_followed_through_the_deletion_of_its_secret(cluster: &Cluster) {
     namespace(cluster, "consumers").await;
     let mark = "cloudcredential.openshift.io/credentials-request";

@@ -3,6 +3,7 @@
 //! A cluster is costly, so each test runs several claims side by side, each in a namespace of its own.
 
 mod app;
+mod faults;
 mod flags;
 mod methods;
 mod pacing;
@@ -33,9 +34,11 @@ async fn a_change_restarts_its_consumers_and_nothing_else() {
         sources::an_unused_key_and_a_metadata_edit_restart_nothing(cluster),
         sources::binary_data_projected_into_an_init_container_and_an_optional_source_count(cluster),
         sources::ccms_are_followed_unasked_with_the_secrets_that_they_read_through_the_api(cluster),
+        sources::a_secret_that_changes_while_its_configuration_is_gone_counts(cluster),
         sources::a_bad_entry_and_a_foreign_secret_are_reported_and_the_rest_is_followed(cluster),
         pacing::a_burst_is_one_restart(cluster),
         pacing::a_missing_source_holds_restarts_until_it_returns(cluster),
+        pacing::a_held_restart_takes_in_the_change_that_ends_the_hold(cluster),
         pacing::a_pod_that_waited_for_its_first_secret_is_left_alone(cluster),
         pacing::a_progressing_rollout_ends_first(cluster),
         pacing::the_eleventh_restart_in_ten_minutes_is_deferred(cluster),
@@ -73,10 +76,11 @@ async fn a_stuck_restart_is_reported_and_goes_on_when_it_can() {
 async fn flags_widen_and_narrow_the_reach() {
     let (cluster, _kubelet) = cluster().await;
     flags::a_dry_run_only_reports(&cluster).await;
-    let flags = "--reloader --consumers --namespaces=reloader,consumers,inside";
+    let flags = "--reloader --consumers --namespaces=reloader,recreated,consumers,inside";
     let restarter = restarter(&cluster, flags).lead().await;
     tokio::join!(
         flags::reloaders_annotations_are_honoured(&cluster),
+        flags::a_secret_that_a_pattern_names_may_be_deleted_and_made_anew(&cluster),
         flags::a_consumer_is_followed_through_the_deletion_of_its_secret(&cluster),
         flags::other_namespaces_are_not_even_read(&cluster, &restarter),
     );

@@ -44,17 +44,31 @@ pub async fn the_eleventh_restart_in_ten_minutes_is_deferred(cluster: &Cluster) 
     assert!(app.record().await.unwrap()["pending"].is_object());
 }
 
-pub async fn a_missing_source_holds_restarts_until_it_returns(cluster: &Cluster) {
-    namespace(cluster, "missing").await;
-    set(cluster, "missing/other", "first").await;
+/// A workload whose Secret `other` has changed while its Secret `s` is missing.
+async fn held(cluster: &Cluster, name: &str) -> App {
+    let [s, other] = ["s", "other"].map(|secret| format!("{name}/{secret}"));
+    namespace(cluster, name).await;
+    set(cluster, &other, "first").await;
     let both = json!([{"secretRef": {"name": "s"}}, {"secretRef": {"name": "other"}}]);
-    let app = App::new(cluster, "Deployment", "missing/app").with("main/envFrom", both).start().await;
-    cluster.delete("Secret", "missing/s").await;
-    app.event("SourceMissing", "secret/missing/s").await;
-    set(cluster, "missing/other", "second").await;
+    let app =
+        App::new(cluster, "Deployment", &format!("{name}/app")).with("main/envFrom", both).start().await;
+    cluster.delete("Secret", &s).await;
+    app.event("SourceMissing", &format!("secret/{s}")).await;
+    set(cluster, &other, "second").await;
     app.record_shows("a held restart", |record| record["pending"]["hadPods"] == true).await;
     assert_eq!(app.stamp().await, Value::Null);
+    app
+}
 
+pub async fn a_held_restart_takes_in_the_change_that_ends_the_hold(cluster: &Cluster) {
+    let app = held(cluster, "returning").await;
+    set(cluster, "returning/s", "second").await;
+    app.event("Restarted", "secret/returning/s").await;
+    assert_eq!(app.get().await["metadata"]["generation"], 2);
+}
+
+pub async fn a_missing_source_holds_restarts_until_it_returns(cluster: &Cluster) {
+    let app = held(cluster, "missing").await;
     set(cluster, "missing/s", "first").await;
     assert!(!app.event("Restarted", "secret/missing/other").await.contains("missing/s"));
 }

@@ -76,21 +76,36 @@ pub async fn binary_data_projected_into_an_init_container_and_an_optional_source
     app.event("Restarted", "secret/forms/later was deleted").await;
 }
 
+fn ccm(cluster: &Cluster, kind: &'static str, key: &str) -> App {
+    App::new(cluster, kind, key).annotated(json!({})).with("main/envFrom", Value::Null)
+}
+
+/// Makes a vSphere configuration that names Secret `s`, and returns a CCM that mounts it.
+async fn configure_vsphere(cluster: &Cluster, namespace: &str) -> App {
+    let text = format!("global:\n  secretName: s\n  secretNamespace: {namespace}\n");
+    let key = format!("{namespace}/vsphere-cloud-config");
+    cluster.create(object("ConfigMap", &key, json!({"data": {"vsphere.conf": text}}))).await;
+    ccm(cluster, "DaemonSet", &format!("{namespace}/vsphere-cpi"))
+        .with("main/volumeMounts", json!([{"name": "v", "mountPath": "/etc/cloud"}]))
+        .with("pod/volumes", json!([{"name": "v", "configMap": {"name": "vsphere-cloud-config"}}]))
+}
+
+pub async fn a_secret_that_changes_while_its_configuration_is_gone_counts(cluster: &Cluster) {
+    namespace(cluster, "reapplied").await;
+    let app = configure_vsphere(cluster, "reapplied").await.start().await;
+    cluster.delete("ConfigMap", "reapplied/vsphere-cloud-config").await;
+    app.event("SourceMissing", "vsphere-cloud-config").await;
+    set(cluster, "reapplied/s", "second").await;
+    configure_vsphere(cluster, "reapplied").await;
+    app.event("Restarted", "secret/reapplied/s changed").await;
+}
+
 pub async fn ccms_are_followed_unasked_with_the_secrets_that_they_read_through_the_api(cluster: &Cluster) {
     namespace(cluster, "ccms").await;
-    let config = json!({"data": {"vsphere.conf": "global:\n  secretName: s\n  secretNamespace: ccms\n"}});
-    cluster.create(object("ConfigMap", "ccms/vsphere-cloud-config", config)).await;
-    let ccm = |kind, name: &str| {
-        App::new(cluster, kind, &format!("ccms/{name}"))
-            .annotated(json!({}))
-            .with("main/envFrom", Value::Null)
-    };
-    let vsphere = ccm("DaemonSet", "vsphere-cpi")
-        .with("main/volumeMounts", json!([{"name": "v", "mountPath": "/etc/cloud"}]))
-        .with("pod/volumes", json!([{"name": "v", "configMap": {"name": "vsphere-cloud-config"}}]));
-    let azure = ccm("Deployment", "cloud-controller-manager")
+    let vsphere = configure_vsphere(cluster, "ccms").await;
+    let azure = ccm(cluster, "Deployment", "ccms/cloud-controller-manager")
         .with("main/args", json!(["--cloud-config-secret-name=s", "--cloud-config-secret-namespace=ccms"]));
-    let labelled = ccm("Deployment", "labelled")
+    let labelled = ccm(cluster, "Deployment", "ccms/labelled")
         .with("metadata/labels", json!({"infrastructure.openshift.io/cloud-controller-manager": "VSphere"}))
         .with("main/env", json!([{"name": "VSPHERE_SECRET_NAME", "value": "s"}]));
     let apps = join_all([vsphere, azure, labelled].map(App::start)).await;

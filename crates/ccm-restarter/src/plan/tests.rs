@@ -94,6 +94,26 @@ fn stale_pods_that_a_stamp_does_not_reach_are_evicted() {
 }
 
 #[test]
+fn a_stale_pod_that_keeps_a_statefulset_from_making_the_others_is_evicted() {
+    let short = |pods: &[Pod]| Observed { stamped: true, ordered: true, desired: 3, ..rolling(pods) };
+    expect(short(&[pod(1).unready()]), owed(), 221, Step::Evict(&pod(1).unready()));
+    expect(
+        Observed { way: Way::Evict, rolling: false, ..short(&[pod(1)]) },
+        owed(),
+        221,
+        Step::Wait(Replacement, None),
+    );
+}
+
+#[test]
+fn a_source_that_keeps_changing_neither_hides_a_stall_nor_prolongs_the_patience() {
+    let again = Pending { since: at(800), accepted: at(801), first_accepted: Some(at(101)), ..owed() };
+    let wedged = rolling(&[pod(1), pod(99).unready()]);
+    assert_eq!(wedged.stuck_at(&again, &settings(&[])), at(701));
+    expect(wedged, again, 802, Step::Stamp);
+}
+
+#[test]
 fn a_missing_source_a_pause_and_the_back_off_each_defer() {
     let stale = seen(Way::Stamp, &[pod(1)]);
     expect(Observed { source_missing: true, ..stale.clone() }, owed(), 102, Step::Wait(SourceMissing, None));
@@ -187,7 +207,8 @@ proptest! {
             Step::Done => prop_assert!(seen.pods.iter().all(|pod| pod.created > at(100))),
             Step::Stamp => prop_assert!(seen.way == Way::Stamp && !seen.stamped),
             Step::Evict(victim) => {
-                prop_assert!(victim.created <= at(100) && seen.pods.len() >= seen.desired);
+                prop_assert!(victim.created <= at(100));
+                prop_assert!(seen.pods.len() >= seen.desired || (seen.ordered && victim.ready_since.is_none()));
                 prop_assert!(!seen.pods.iter().any(Pod::is_terminating));
                 prop_assert!(victim.ready_since.is_none() || seen.pods.iter().all(|pod| pod.ready_since.is_some()));
             }

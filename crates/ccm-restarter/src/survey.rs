@@ -1,0 +1,73 @@
+//! Finds the sources that a workload follows now, reads them, and reports those that are missing or refused.
+
+use keyturn_common::references::{Source, SourceKind, Usages};
+use keyturn_common::rest;
+
+use crate::baseline::{Baseline, Survey};
+use crate::reconcile::Pass;
+use crate::scope::{Scope, read_through_api, refusal};
+
+impl Pass<'_> {
+    /// Reads and compares the sources. `None` if there is nothing to follow.
+    pub async fn survey(&mut self, before: &Baseline) -> rest::Result<Option<Survey>> {
+        let (scope, sources) = (&self.entry.scope, &self.term.sources);
+        let always = self.usages(before).await?;
+        let searched = scope.if_matched.iter().filter(|(source, _)| !always.contains_key(source));
+        let mut survey = Survey::default();
+        for (source, usage) in always.iter().chain(searched).filter(|(it, _)| !scope.excluded.contains(it)) {
+            let reading = sources.read(self.id, source).await?;
+            let marks =
+                reading.as_ref().map(|contents| contents.reloader).filter(|_| self.term.settings.reloader);
+            // One that has gone has no marks, and is followed if it was before.
+            let matched = marks.map_or(before.contains_key(&source.to_string()), |marks| marks.matched);
+            if (always.contains_key(source) || matched) && !marks.is_some_and(|marks| marks.ignored) {
+                survey.add(before, source, usage, reading.as_deref());
+            }
+        }
+        // A source that is known by a pattern, or through a configuration that has gone, can drop out of sight.
+        let has_gone = |config: &Source| survey.missing.contains(&config.to_string());
+        let config_gone = scope.vsphere_configs.iter().any(has_gone);
+        survey.keep_departed(before, |source| {
+            let was_named = config_gone && source.kind == SourceKind::Secret;
+            !always.contains_key(source) && (was_named || scope.patterns.iter().any(|it| it.matches(source)))
+        });
+        sources
+            .retain(self.id, |source| always.contains_key(source) || scope.if_matched.contains_key(source));
+
+        let holds = survey.missing.iter().map(|what| format!("Restarts are held until {what} exists"));
+        let unseen = survey
+            .never_seen
+            .iter()
+            .map(|what| format!("{what} does not exist, and is followed in case it comes"));
+        self.memory.report.standing("SourceMissing", holds.chain(unseen));
+        let follows_nothing = always.is_empty() && scope.if_matched.is_empty() && scope.patterns.is_empty();
+        Ok((!follows_nothing).then_some(survey))
+    }
+
+    /// The sources that are followed now, those that other objects name included.
+    async fn usages(&mut self, before: &Baseline) -> rest::Result<Usages> {
+        let Scope { always, if_requested, patterns, vsphere_configs, problems, .. } = &self.entry.scope;
+        let (term, mut problems) = (self.term, problems.clone());
+        // To revoke a credential is to delete its Secret, and the baseline must outlast that.
+        let was_requested =
+            |source: &Source| before.get(&source.to_string()).is_some_and(|seen| seen.requested);
+        let consumes = if_requested.keys().any(|it| term.workloads.is_requested(it) || was_requested(it));
+        let mut usages = if consumes { if_requested.clone() } else { Usages::new() };
+        usages.extend(always.clone());
+
+        for source in term.sources.matching(self.id, patterns).await? {
+            read_through_api(&mut usages, source);
+        }
+        for config in vsphere_configs {
+            let reading = term.sources.read(self.id, config).await?;
+            for secret in reading.iter().flat_map(|contents| &contents.vsphere_secrets) {
+                match refusal(&self.id.key.namespace, secret, term.settings) {
+                    None => read_through_api(&mut usages, secret.clone()),
+                    Some(refusal) => problems.push(refusal),
+                }
+            }
+        }
+        self.memory.report.standing("BadAnnotation", problems);
+        Ok(usages)
+    }
+}
