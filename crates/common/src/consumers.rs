@@ -31,10 +31,10 @@ struct Pod {
     spec: PodSpec,
 }
 
-/// A workload that the restarter follows.
-struct Owner {
+/// A followed workload that is beside the Secret or reads it.
+struct Owner<'a> {
     kind: WorkloadKind,
-    workload: Workload,
+    workload: &'a Workload,
     reads_through_api: bool,
 }
 
@@ -45,42 +45,55 @@ struct Owner {
 /// Anyone can claim to read a Secret of another namespace. Unless the admin has `shared` that namespace,
 /// the restarter ignores the claim, and here it cannot keep an old key alive without end.
 pub async fn find(client: &Client, secret: &Key, shared: bool) -> Result<Vec<Consumer>, kube::Error> {
-    let source = Source::new(SourceKind::Secret, &secret.namespace, &secret.name);
-    let mut owners = BTreeMap::from([(secret.namespace.clone(), Vec::new())]);
-    for kind in WorkloadKind::ALL {
-        for (workload, wish) in candidates(client, kind, &source).await? {
-            let reads_through_api = reads_through_api(client, &wish, &source).await?;
-            if reads_through_api || workload.namespace() == secret.namespace {
-                let owner = Owner { kind, workload, reads_through_api };
-                owners.entry(owner.workload.namespace().to_owned()).or_default().push(owner);
-            }
-        }
-    }
-    let mut found = Vec::new();
-    for (namespace, owners) in &owners {
-        let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        let visit = |pod: Pod| found.extend(consumer(&pod, &source, owners, shared));
-        Collection::new(client, kinds::POD, namespace).for_each(unfinished, visit).await?;
-    }
-    Ok(found)
+    Survey::take(client).await?.consumers(client, secret, shared).await
 }
 
-/// The followed workloads beside the Secret, and those elsewhere that might read it.
-async fn candidates(
-    client: &Client,
-    kind: WorkloadKind,
-    source: &Source,
-) -> rest::Result<Vec<(Workload, Following)>> {
-    let mut found = Vec::new();
-    let visit = |workload: Workload| {
-        let wish = following(&workload);
-        let might_read = wish.api_sources.contains(source) || !wish.vsphere_configs.is_empty();
-        if wish.followed == Some(true) && (might_read || workload.namespace() == source.namespace) {
-            found.push((workload, wish));
+/// The workloads that the restarter follows, as of one list, for use with many Secrets.
+pub struct Survey(Vec<(WorkloadKind, Workload, Following)>);
+
+impl Survey {
+    pub async fn take(client: &Client) -> rest::Result<Self> {
+        let mut found = Vec::new();
+        for kind in WorkloadKind::ALL {
+            let visit = |mut workload: Workload| {
+                let wish = following(&workload);
+                if wish.followed == Some(true) {
+                    // Only what tells its pods from others is kept.
+                    let ObjectMeta { name, namespace, uid, .. } = workload.metadata;
+                    workload.metadata = ObjectMeta { name, namespace, uid, ..Default::default() };
+                    workload.spec.template = Default::default();
+                    found.push((kind, workload, wish));
+                }
+            };
+            Collection::new(client, kind.api(), "").for_each(ListParams::default(), visit).await?;
         }
-    };
-    Collection::new(client, kind.api(), "").for_each(ListParams::default(), visit).await?;
-    Ok(found)
+        Ok(Self(found))
+    }
+
+    /// Like [`find`], with only the pods read live.
+    pub async fn consumers(
+        &self,
+        client: &Client,
+        secret: &Key,
+        shared: bool,
+    ) -> rest::Result<Vec<Consumer>> {
+        let source = Source::new(SourceKind::Secret, &secret.namespace, &secret.name);
+        let mut owners = BTreeMap::from([(secret.namespace.as_str(), Vec::new())]);
+        for (kind, workload, wish) in &self.0 {
+            let reads_through_api = reads_through_api(client, wish, &source).await?;
+            if reads_through_api || workload.namespace() == secret.namespace {
+                let owner = Owner { kind: *kind, workload, reads_through_api };
+                owners.entry(workload.namespace()).or_default().push(owner);
+            }
+        }
+        let mut found = Vec::new();
+        for (namespace, owners) in &owners {
+            let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+            let visit = |pod: Pod| found.extend(consumer(&pod, &source, owners, shared));
+            Collection::new(client, kinds::POD, namespace).for_each(unfinished, visit).await?;
+        }
+        Ok(found)
+    }
 }
 
 async fn reads_through_api(client: &Client, wish: &Following, source: &Source) -> rest::Result<bool> {
@@ -130,11 +143,8 @@ mod tests {
                 "ownerReferences": [{"uid": "u", "controller": true}]},
             "spec": {"containers": [container], "volumes": [{"name": "v", "secret": {"secretName": "s"}}]},
         });
-        let owner = |reads_through_api| Owner {
-            kind: WorkloadKind::DaemonSet,
-            workload: serde_json::from_value(json!({"metadata": {"uid": "u"}})).unwrap(),
-            reads_through_api,
-        };
+        let workload = &serde_json::from_value(json!({"metadata": {"uid": "u"}})).unwrap();
+        let owner = |reads_through_api| Owner { kind: WorkloadKind::DaemonSet, workload, reads_through_api };
         let owners: Vec<_> = followed.into_iter().map(owner).collect();
         let source = Source::new(SourceKind::Secret, "n", "s");
         let shared = namespace == "trusted";

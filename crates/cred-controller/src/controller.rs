@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::calls::Calls;
 use crate::flags::Options;
+use crate::mint::Surveys;
 use crate::objects::Objects;
 use crate::reconcile::{self, Memo, TargetLocks};
 use crate::root::Roots;
@@ -36,6 +37,7 @@ pub struct Controller {
     pub roots: Roots,
     pub memos: RefCell<HashMap<Key, Memo>>,
     pub target_locks: TargetLocks,
+    pub surveys: Surveys,
 }
 
 pub async fn run(shell: Shell, options: Options) -> anyhow::Result<()> {
@@ -65,6 +67,7 @@ pub async fn run(shell: Shell, options: Options) -> anyhow::Result<()> {
         roots: Roots::default(),
         memos: RefCell::default(),
         target_locks: TargetLocks::default(),
+        surveys: Surveys::default(),
     };
     let _gauges = gauges::register(&controller);
     shell.lead(async || controller.term().await).await

@@ -20,7 +20,11 @@ pub async fn all<C: Minting>(rig: &Rig<C>, leader: &Controller) {
 
 async fn completed(leader: &Controller, reason: &str) {
     let series = format!(r#"keyturn_rotations_total{{reason="{reason}"}}"#);
-    eventually(&series, || leader.metric(&series)).await;
+    eventually(&series, || async {
+        anyhow::ensure!(leader.metric(&series).await? > 0.0, "none is counted");
+        Ok(())
+    })
+    .await;
 }
 
 async fn f1_on_demand_the_old_key_outlives_the_publication<C: Minting>(

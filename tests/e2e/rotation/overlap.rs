@@ -15,6 +15,29 @@ pub async fn all(rig: &Rig<Aws>, leader: &Controller) {
     a_pod_that_may_have_reloaded_is_waited_for_until_max_overlap(&mut request).await;
     a_pod_that_cannot_have_reloaded_keeps_the_old_key_alive(&mut request, leader).await;
     request.delete().await;
+    rotations_that_wait_together_share_a_list_of_workloads(rig, leader).await;
+}
+
+async fn rotations_that_wait_together_share_a_list_of_workloads(rig: &Rig<Aws>, leader: &Controller) {
+    let mut requests = Vec::new();
+    for name in ["wait-a", "wait-b", "wait-c", "wait-d"] {
+        requests.push(Minted::new(rig, name, "1h").await);
+    }
+    let since = Timestamp::now();
+    futures::future::join_all(requests.iter().map(Minted::trigger)).await;
+    eventually("pods are listed far more often than workloads", || async {
+        let calls = leader.api_calls();
+        let lists = |of| {
+            calls.iter().filter(|call| call.at > since && call.verb == "list" && call.resource == of).count()
+        };
+        let (pods, workloads) = (lists("pods"), lists("deployments"));
+        ensure!(pods >= 8 && pods >= 2 * workloads, "{pods} lists of pods and {workloads} of Deployments");
+        Ok(())
+    })
+    .await;
+    for request in requests {
+        request.delete().await;
+    }
 }
 
 async fn pod(request: &Request<'_>, name: &str, mut container: Value) {

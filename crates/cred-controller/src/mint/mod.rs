@@ -8,6 +8,7 @@ pub mod policy;
 pub mod record;
 mod rotation;
 pub mod state;
+mod surveys;
 mod unfinished;
 mod unrooted;
 
@@ -19,6 +20,7 @@ pub use self::mode_change::{publish_unminted, replace_leftover};
 use self::policy::Policy;
 use self::record::{Reason, Stored};
 use self::state::State;
+pub use self::surveys::Surveys;
 use crate::failure::{Cause, Result};
 use crate::platforms::{Annotations, Identity, Minter, Verdict, naming};
 use crate::reconcile::{ADOPT, Pass};

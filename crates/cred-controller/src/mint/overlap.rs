@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use keyturn_common::consumers::{self, Consumer};
-use keyturn_common::{Key, duration, text};
+use keyturn_common::{Key, duration, rest, text};
 
 use super::policy::Policy;
 use crate::failure::{Failure, Result};
@@ -44,12 +44,9 @@ pub async fn is_over(pass: &mut Pass<'_>, published: Timestamp, policy: Option<P
             Some(Phase::new(STUCK, "the old key stays until the rotation annotations are mended"));
         return Ok(false);
     };
-    let secret = pass.request.target();
-    let shared = pass.controller.options.shared_namespaces.contains(&secret.namespace);
-    let found = consumers::find(&pass.controller.shell.client, &secret, shared).await;
-    let consumers =
-        found.map_err(|error| Failure::from(error).during("cannot list the Secret's consumers"))?;
-    let now = Timestamp::now();
+    let (consumers, now) = look(pass, published, policy)
+        .await
+        .map_err(|error| Failure::from(error).during("cannot list the Secret's consumers"))?;
     // Pods are listed and not watched, so that memory does not follow the cluster's size.
     let mut pause =
         (duration::until(now, published) / 10).clamp(Duration::from_secs(1), Duration::from_secs(30));
@@ -78,6 +75,24 @@ pub async fn is_over(pass: &mut Pass<'_>, published: Timestamp, policy: Option<P
     pass.findings.rotation = Some(phase);
     pass.wake_within(pause);
     Ok(false)
+}
+
+/// The consumers and the time to judge them by. Any that would end the wait come from a list of this call's own.
+async fn look(
+    pass: &Pass<'_>,
+    published: Timestamp,
+    policy: Policy,
+) -> rest::Result<(Vec<Consumer>, Timestamp)> {
+    let (controller, secret) = (pass.controller, pass.request.target());
+    let (client, shared) =
+        (&controller.shell.client, controller.options.shared_namespaces.contains(&secret.namespace));
+    let found = controller.surveys.recent(client).await?.consumers(client, &secret, shared).await?;
+    let now = Timestamp::now();
+    if overlap(published, policy, &found, now) != Overlap::Over {
+        return Ok((found, now));
+    }
+    controller.surveys.forget().await;
+    Ok((consumers::find(client, &secret, shared).await?, Timestamp::now()))
 }
 
 #[cfg(test)]
