@@ -74,6 +74,9 @@ impl Policy {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn read(request: &[(&str, &str)], defaults: &[(&str, &str)]) -> Result<Policy> {
@@ -81,6 +84,18 @@ mod tests {
             pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
         };
         Policy::read(&Meta { annotations: map(request), ..Default::default() }, &map(defaults))
+    }
+
+    fn state(key: &str) -> State {
+        State {
+            v: 1,
+            identity: "".into(),
+            key: key.into(),
+            digest: "".into(),
+            created: Timestamp::UNIX_EPOCH,
+            trigger: Some("a".into()),
+            rotation: None,
+        }
     }
 
     #[test]
@@ -107,19 +122,39 @@ mod tests {
         let (policy, at) =
             (read(&[(MAX_AGE, "1000s")], &[]).unwrap(), |second| Timestamp::from_second(second).unwrap());
         for key in (0..50).map(|number| number.to_string()) {
-            let trigger = Some("a".to_owned());
-            let state = State {
-                v: 1,
-                identity: "".into(),
-                key,
-                digest: "".into(),
-                created: at(0),
-                trigger,
-                rotation: None,
-            };
+            let state = state(&key);
             assert_eq!(policy.due(&state, state.trigger.as_ref(), at(899)), None);
             assert_eq!(policy.due(&state, None, at(1000)), Some(Reason::Age));
             assert_eq!(policy.due(&state, Some(&"b".to_owned()), at(0)), Some(Reason::Demand));
+        }
+    }
+
+    fn settings() -> impl Strategy<Value = BTreeMap<String, String>> {
+        let name = prop::sample::select(&[MAX_AGE, MIN_OVERLAP, MAX_OVERLAP]).prop_map(str::to_owned);
+        prop::collection::btree_map(
+            name,
+            "[0-9]{1,5}[smhd]|[0-9]{1,5}[smhd]|[0-9dhms.-]{0,24}|\\PC{0,8}",
+            0..=3,
+        )
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_settings_are_refused_by_name_or_give_ordered_bounds(
+            annotations in settings(),
+            defaults in settings(),
+            created in Timestamp::MIN.as_second()..=Timestamp::MAX.as_second(),
+        ) {
+            match Policy::read(&Meta { annotations, ..Default::default() }, &defaults) {
+                Err(failure) => prop_assert!(failure.message.contains("annotation keyturn.dev/")),
+                Ok(policy) => {
+                    prop_assert!(policy.min_overlap <= policy.max_overlap);
+                    let state = State { created: Timestamp::from_second(created).unwrap(), ..state("key") };
+                    prop_assert!(policy.rotate_at(&state).is_none_or(|at| at >= state.created));
+                }
+            }
         }
     }
 }

@@ -75,6 +75,10 @@ fn is_label_value(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
     use super::*;
 
     fn with(annotation: &str, text: &str) -> Meta {
@@ -103,5 +107,31 @@ mod tests {
             assert!(edits(&with(LABELS, text), None).unwrap_err().message.contains(LABELS), "{text}");
         }
         assert!(edits(&with(ANNOTATIONS, r#"{"a":"b c"}"#), None).is_ok());
+    }
+
+    const KEY: &str = "(keyturn\\.dev/|cloudcredential\\.openshift\\.io/|a\\.io/|||)[a-c]{1,3}|\\PC{0,6}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_text_on_the_request_or_the_secret_sets_or_removes_a_reserved_key(
+            asked in prop::collection::btree_map(KEY, r#"[a-c",:{}\\\n]{0,12}"#, 0..3),
+            noted in prop::collection::vec(KEY, 0..3),
+        ) {
+            let secret = with(APPLIED, &json!({"labels": noted, "annotations": noted}).to_string());
+            if let Ok((labels, mut annotations)) = edits(&with(ANNOTATIONS, &json!(asked).to_string()), Some(&secret)) {
+                annotations.remove(APPLIED);
+                prop_assert!(!labels.keys().chain(annotations.keys()).any(|key| is_reserved(key)));
+                let set: BTreeMap<_, _> = annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+                prop_assert_eq!(set, asked);
+            }
+        }
+
+        #[test]
+        fn any_text_is_taken_or_refused_by_name(text in r#"[{}\[\]":,a/. ]{0,20}|\PC{0,20}"#) {
+            let refusal = edits(&with(LABELS, &text), Some(&with(APPLIED, &text))).err();
+            prop_assert!(refusal.is_none_or(|failure| failure.message.contains(LABELS)));
+        }
     }
 }

@@ -38,7 +38,7 @@ pub struct Findings {
     pub hand_made: bool,
     pub wrote_data: bool,
     /// Something is wrong, though the request is served.
-    complaint: Option<Failure>,
+    pub(super) complaint: Option<Failure>,
     /// The new fields of `providerStatus`.
     pub provider_status: Option<Value>,
     pub rotation: Option<Phase>,
