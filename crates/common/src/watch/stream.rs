@@ -23,6 +23,8 @@ const AFTER_REFUSAL: Backoff =
     Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
 /// Failures further apart than this are unrelated.
 const CALM: Duration = Duration::from_secs(45);
+/// A watch that the server has not refused within this time has begun.
+const ADMISSION: Duration = Duration::from_secs(1);
 /// Only a fallback: the CRD is watched too.
 const WITHOUT_CRD: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(600) };
 
@@ -63,6 +65,7 @@ impl Watch {
             last_failure: None,
             pause: None,
             crd: None,
+            watch_was_refused: false,
         };
         futures::stream::unfold(source, |mut source| async { Some((source.next().await, source)) })
             .flat_map(futures::stream::iter)
@@ -107,6 +110,7 @@ struct Source {
     pause: Option<Duration>,
     /// A watch of the kind's CRD while that is missing.
     crd: Option<BoxStream<'static, Event>>,
+    watch_was_refused: bool,
 }
 
 impl Source {
@@ -114,7 +118,20 @@ impl Source {
         if let Some(pause) = self.pause.take() {
             self.wait(pause).await;
         }
-        match self.inner.next().await.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
+        let item = self.inner.next().await;
+        // A role can allow the list and not the watch. The list's end then comes together with the next
+        // refusal, so that no cache looks healthy in between.
+        if matches!(item, Some(Ok(Event::ListEnd)))
+            && std::mem::take(&mut self.watch_was_refused)
+            && let Ok(following) = tokio::time::timeout(ADMISSION, self.inner.next()).await
+        {
+            return self.hear(item).into_iter().chain(self.hear(following)).collect();
+        }
+        self.hear(item)
+    }
+
+    fn hear(&mut self, item: Option<watcher::Result<Event>>) -> Vec<Event> {
+        match item.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
             Ok(event) => {
                 if !matches!(event, Event::ListStart | Event::Listed(_)) {
                     self.crd = None;
@@ -139,6 +156,7 @@ impl Source {
 
     fn recover(&mut self, error: watcher::Error) -> Vec<Event> {
         use watcher::Error::*;
+        let was_listing = matches!(error, InitialListFailed(_));
         let error = match error {
             InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
             WatchError(status) => kube::Error::Api(status),
@@ -164,6 +182,7 @@ impl Source {
         if self.failures == 3 {
             tracing::warn!("{cause}");
         }
+        self.watch_was_refused = refused && !was_listing;
         let backoff = if refused { AFTER_REFUSAL } else { AFTER_OUTAGE };
         (self.pause, self.crd) = (Some(backoff.delay(self.failures - 1)), None);
         if refused { vec![Event::Refused(cause)] } else { Vec::new() }
