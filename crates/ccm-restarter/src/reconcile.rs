@@ -65,7 +65,7 @@ pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
     }
 }
 
-/// The warning for an error that no retry will cure, such as a quota or a record too large to store.
+/// The warning for an error that a retry seldom cures, such as a quota or a record too large to store.
 fn lasting_refusal(error: &kube::Error) -> Option<String> {
     matches!(rest::code(error), Some(400 | 403 | 413 | 422)).then(|| {
         format!("Changes wait, since the API server refuses the restarter: {}", rest::describe(error))
