@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use crate::{Ca, Call, Cloud, Data, Dialect, Faults, Identity, Server};
 
+pub(crate) const SESSION_PREFIX: &str = "vcenter-session-";
 pub const CURRENT: &str = "current.vcenter.test";
 pub const LEGACY: &str = "legacy.vcenter.test";
 
@@ -52,7 +53,7 @@ impl Domain {
             return None;
         }
         account.failures = 0;
-        let token = format!("{:032x}", fastrand::u128(..));
+        let token = format!("{SESSION_PREFIX}{:032x}", fastrand::u128(..));
         self.sessions.insert(token.clone());
         Some(token)
     }

@@ -1,5 +1,5 @@
 use testbed::gcp::{self, FILE, Project, RoleState};
-use testbed::{CLUSTER_NAME, Cloud, REQUEST};
+use testbed::{CLUSTER_NAME, Cloud, Evidence};
 
 use crate::fixtures::*;
 
@@ -17,10 +17,10 @@ async fn accounts_and_roles_follow_their_requests_and_bad_ones_leave_nothing() {
     let by_root = rig.cloud.faults().calls().into_iter().filter(|call| call.caller == root);
     let (tokens, others): (Vec<_>, Vec<_>) = by_root.partition(|call| call.op == "Token");
     assert!(tokens.len() * 5 < others.len(), "{} tokens for {} calls", tokens.len(), others.len());
-    let shown = controller.log() + &serde_json::json!(rig.list(REQUEST, "").await.unwrap()).to_string();
-    for secret in ["PRIVATE KEY", "ya29.", "eyJ"] {
-        assert!(!shown.contains(secret), "{secret} is shown");
-    }
+    let evidence = Evidence::default();
+    evidence.look(&rig).await;
+    evidence.hear(&controller).await;
+    evidence.assert_nothing_leaked();
 }
 
 async fn a_name_with_a_dot_gets_a_valid_account(rig: &Rig) {

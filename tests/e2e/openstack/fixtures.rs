@@ -1,7 +1,8 @@
 use anyhow::ensure;
-use serde_json::json;
 use testbed::openstack::{ApplicationCredential, CLOUDS_YAML, auth_of, key_id};
-use testbed::{CLUSTER_NAME, Cloud, Controller, Data, OpenStack, REQUEST, condition, data, eventually};
+use testbed::{
+    CLUSTER_NAME, Cloud, Controller, Data, Evidence, OpenStack, REQUEST, condition, data, eventually,
+};
 
 pub type Rig = testbed::Rig<OpenStack>;
 
@@ -52,12 +53,9 @@ pub fn secret_of(login: &Data) -> String {
 }
 
 pub async fn assert_never_shown(rig: &Rig, controller: &Controller, logins: &[&Data]) {
-    let mut shown = controller.log() + &controller.metrics().await.unwrap();
-    for kind in [REQUEST, "Event"] {
-        shown += &json!(rig.list(kind, "").await.unwrap()).to_string();
-    }
-    shown.extend(rig.list("Secret", "").await.unwrap().iter().map(|secret| secret["metadata"].to_string()));
-    for login in logins {
-        assert!(!shown.contains(&secret_of(login)), "a secret is shown outside its Secret");
-    }
+    let evidence = Evidence::default();
+    logins.iter().for_each(|login| evidence.uses(login));
+    evidence.look(rig).await;
+    evidence.hear(controller).await;
+    evidence.assert_nothing_leaked();
 }

@@ -46,7 +46,6 @@ async fn azure_keeps_the_promises_and_says_why_a_root_is_refused() {
         site.reports("app", FAILURE, cause).await;
         site.operator_says("Degraded", "True", cause).await;
     }
-    site.assert_not_shown(secret).await;
     a_secret_that_has_yet_to_spread_is_asked_about_again_with_no_new_status(&site).await;
 
     let (root, throttle) = (site.cloud.new_root().await, site.cloud.faults().on("Token").times(1).throttle());
@@ -63,6 +62,7 @@ async fn azure_keeps_the_promises_and_says_why_a_root_is_refused() {
     site.delete("Secret", site.cloud.root_secret()).await;
     site.reports("app", FAILURE, "does not exist").await;
     site.remove("app").await;
+    site.assert_nothing_leaked().await;
 }
 
 async fn a_secret_that_has_yet_to_spread_is_asked_about_again_with_no_new_status(site: &Site) {

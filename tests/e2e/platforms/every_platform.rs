@@ -62,6 +62,7 @@ async fn openstack_keeps_the_promises_when_it_mints_and_when_it_passes_through()
     user.password.push('!');
     let refused = site.cloud.password_root(&user);
     a_refused_password_is_not_tried_again(&mut site, &refused).await;
+    site.assert_nothing_leaked().await;
 }
 
 #[tokio::test]

@@ -3,9 +3,9 @@
 use std::ops::Deref;
 
 use anyhow::ensure;
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::{
-    Cloud, Controller, ControllerBuilder, Data, REQUEST, Rig, Signal, condition, eventually, object,
+    Cloud, Controller, ControllerBuilder, Data, Evidence, REQUEST, Rig, Signal, condition, eventually, object,
 };
 
 pub const FAILURE: &str = "CredentialsProvisionFailure";
@@ -13,7 +13,8 @@ pub const FAILURE: &str = "CredentialsProvisionFailure";
 /// It derefs to its [`Rig`].
 pub struct Site<C> {
     pub controller: Controller,
-    _status: Controller,
+    pub evidence: Evidence,
+    status: Controller,
     rig: Rig<C>,
 }
 
@@ -25,6 +26,10 @@ impl<C> Deref for Site<C> {
     }
 }
 
+fn verbose(controller: ControllerBuilder) -> ControllerBuilder {
+    controller.env("KEYTURN_LOG_LEVEL", "trace")
+}
+
 impl<C: Cloud> Site<C> {
     /// Replaced keys go as soon as they can, and a failure degrades the ClusterOperator at once.
     pub async fn start(cloud: impl Future<Output = C>, mode: &str) -> Self {
@@ -33,8 +38,19 @@ impl<C: Cloud> Site<C> {
         rig.annotate("CloudCredential", "cluster", "keyturn.dev/max-overlap", "0s").await;
         let (cred, status) =
             (rig.cred_controller(), rig.status_controller().args(["--degraded-after", "0s"]));
-        let (controller, _status) = tokio::join!(cred.lead(), status.lead());
-        Self { controller, _status, rig }
+        let (cred, status) = (verbose(cred), verbose(status));
+        let (controller, status) = tokio::join!(cred.lead(), status.lead());
+        let evidence = Evidence::default();
+        evidence.uses(&rig.root);
+        let stored = rig.get("Secret", rig.cloud.root_secret()).await.unwrap().to_string();
+        assert!(evidence.is_revealed_by(&stored), "the search misses a secret value where there is one");
+        Self { controller, evidence, status, rig }
+    }
+
+    /// First keeps what is shown about the root that goes.
+    pub async fn set_root(&self, root: &Data) {
+        self.evidence.look(self).await;
+        self.rig.set_root(root).await;
     }
 
     /// What `meanwhile` does is all in place before the new process looks.
@@ -43,9 +59,10 @@ impl<C: Cloud> Site<C> {
         meanwhile: impl AsyncFnOnce(&Rig<C>),
         with: impl FnOnce(ControllerBuilder) -> ControllerBuilder,
     ) {
+        self.evidence.hear(&self.controller).await;
         self.controller.stop(Signal::TERM).await;
         meanwhile(&self.rig).await;
-        self.controller = with(self.cred_controller()).lead().await;
+        self.controller = with(verbose(self.cred_controller())).lead().await;
     }
 
     pub async fn restart(&mut self, args: &[&str]) {
@@ -126,12 +143,13 @@ impl<C: Cloud> Site<C> {
         self.apply(object("Pod", &format!("app/{name}"), json!({"spec": {"containers": [container]}}))).await;
     }
 
-    pub async fn assert_not_shown(&self, secret_value: &str) {
-        let mut shown = self.controller.log() + &self.controller.metrics().await.unwrap();
-        for kind in [REQUEST, "Event", "ClusterOperator"] {
-            shown += &Value::from(self.list(kind, "").await.unwrap()).to_string();
-        }
-        assert!(!shown.contains(secret_value), "a secret value is shown outside its Secret");
+    /// No value of a Secret so far, and no access token, has been in a log, a metric or another object.
+    pub async fn assert_nothing_leaked(&self) {
+        self.evidence.look(self).await;
+        self.evidence.hear(&self.controller).await;
+        self.evidence.hear(&self.status).await;
+        self.controller.logged("DEBUG").await;
+        self.evidence.assert_nothing_leaked();
     }
 }
 

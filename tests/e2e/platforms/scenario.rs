@@ -37,6 +37,7 @@ impl<'a, C: Cloud> Scenario<'a, C> {
     }
 
     pub async fn end(self) {
+        self.site.evidence.look(self.site).await;
         for name in NAMES {
             let secret = self.site.held(name).await;
             self.site.remove(name).await;
@@ -48,6 +49,7 @@ impl<'a, C: Cloud> Scenario<'a, C> {
             );
         }
         self.site.has_identities(0).await;
+        self.site.assert_nothing_leaked().await;
     }
 
     /// Waits until each Secret works, and holds the root or else the one key of an identity of its own.
@@ -124,8 +126,10 @@ impl<'a, C: Cloud> Scenario<'a, C> {
     }
 
     async fn a_malformed_root_does_not_spread(&self) {
-        let garbled = data(self.root.keys().map(|key| (key, "{ cut\nshort: [")));
-        for root in [data([("wrong_key", "x")]), garbled] {
+        let misplaced = "m1splacedValueHt64Rw";
+        self.site.evidence.hides(misplaced);
+        let garbled = data(self.root.keys().map(|key| (key, format!("{{ {misplaced}\nshort: ["))));
+        for root in [data([("wrong_key", misplaced)]), garbled] {
             let before = self.secrets().await;
             self.site.set_root(&root).await;
             self.the_root_is_blamed("RootCredentialMalformed", &before).await;

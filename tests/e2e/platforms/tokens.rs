@@ -162,7 +162,6 @@ async fn trust_is_checked_on_demand<C: Federated>(site: &mut Site<C>, spec: &Val
 
     site.restart(&["--check-tokens", "--token-audience", "other"]).await;
     site.reports("app", FAILURE, &other_audience).await;
-    // Every token begins so.
-    site.assert_not_shown("eyJhbGci").await;
+    site.assert_nothing_leaked().await;
     assert_eq!(site.get(REQUEST, "app").await.unwrap()["status"]["provisioned"], true);
 }

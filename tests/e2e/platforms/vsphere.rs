@@ -38,7 +38,7 @@ async fn vsphere_keeps_the_promises_and_locks_no_account() {
     site.set_mode("Mint").await;
     site.reports("app", FAILURE, "Mint is not supported on VSphere").await;
     site.root_annotated("passthrough").await;
-    site.assert_not_shown(&refused[&format!("{CURRENT}.password")]).await;
+    site.assert_nothing_leaked().await;
 }
 
 async fn each_vcenter_gets_one_login_and_one_logout(site: &Site) {

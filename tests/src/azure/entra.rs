@@ -45,7 +45,7 @@ pub(super) fn token(tenant: &mut Tenant, tenant_id: &str, form: &Form) -> Result
     if ![tenant.audiences.management, tenant.audiences.graph].contains(&resource) {
         return Err(Refusal(500011, format!("The resource '{resource}' is not in this tenant.")));
     }
-    let token = guid();
+    let token = format!("{}{}", super::TOKEN_PREFIX, guid());
     tenant.tokens.insert(token.clone(), (client_id, resource.to_owned()));
     Ok(reply(StatusCode::OK, json!({"token_type": "Bearer", "expires_in": 3599, "access_token": token})))
 }

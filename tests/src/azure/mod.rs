@@ -24,6 +24,7 @@ pub use self::tenant::{Application, Federation, SecretState};
 use self::tenant::{Assignment, Audiences, Tenant, guid};
 use crate::{Ca, Call, Cloud, Data, Dialect, Faults, Identity, Issuer, Server, data};
 
+pub(crate) const TOKEN_PREFIX: &str = "entra-token-";
 /// The audience that Resource Manager has on the stand-in's Azure Stack.
 pub const STACK_AUDIENCE: &str = "https://management.stack.test/4f1d";
 
