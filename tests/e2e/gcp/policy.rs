@@ -14,6 +14,16 @@ async fn f9_the_policy_keeps_what_others_wrote_and_our_edits_share_writes() {
     conditions_and_a_concurrent_change_are_kept(&rig).await;
     waiting_edits_go_together_and_a_bad_one_fails_alone(&rig).await;
     an_account_that_google_does_not_show_yet_is_neither_doubled_nor_lost(&rig).await;
+    a_refusal_over_someone_elses_account_passes_with_no_edit(&rig).await;
+}
+
+async fn a_refusal_over_someone_elses_account_passes_with_no_edit(rig: &Rig) {
+    rig.cloud.edit(|project| project.bind(ROLE, "vanishing"));
+    request("patient", &[ROLE], &[]).apply(rig).await;
+    let told = rig.reports("patient", FAILURE, "others keep changing").await;
+    assert!(told["message"].to_string().contains("vanishing@"), "{told}");
+    rig.cloud.edit(|project| project.delete_account("vanishing"));
+    minted(rig, "patient", &[RIGHT]).await;
 }
 
 async fn conditions_and_a_concurrent_change_are_kept(rig: &Rig) {

@@ -2,11 +2,12 @@ use anyhow::ensure;
 use http::Method;
 use serde_json::{Value, json};
 use testbed::openstack::{CLOUDS_YAML, User, key_id};
-use testbed::{Cloud, Controller, OpenStack, REQUEST, eventually};
+use testbed::{Cloud, Controller, OpenStack, REQUEST, Signal, eventually};
 
 use crate::fixtures::*;
 
 const MAX_OVERLAP: &str = "keyturn.dev/max-overlap";
+const LEFT_BEHIND: &str = "keyturn.dev/openstack-left-behind";
 
 #[tokio::test]
 async fn in_mode_mint_each_request_has_a_restricted_credential_of_its_own() {
@@ -26,6 +27,32 @@ async fn in_mode_mint_each_request_has_a_restricted_credential_of_its_own() {
 
     let last = rig.secret("app/first").await.unwrap();
     assert_never_shown(&rig, &controller, &[&rig.root, &last]).await;
+    a_first_key_that_keystone_makes_after_a_crash_is_deleted(&rig, controller).await;
+}
+
+async fn a_first_key_that_keystone_makes_after_a_crash_is_deleted(rig: &Rig, controller: Controller) {
+    let faults = rig.cloud.faults();
+    let hold_next = || faults.on("Create*").target("-late-").times(1).hold_before();
+    let applied = |count| {
+        eventually("the held creations are applied", move || async move {
+            let creations = faults.calls().into_iter().filter(|call| call.target.contains("-late-"));
+            ensure!(creations.take(count).all(|call| call.status.is_some()), "they are not");
+            Ok(())
+        })
+    };
+    let first = hold_next();
+    rig.request("late").apply(rig).await;
+    first.hit(1).await;
+    controller.stop(Signal::KILL).await;
+
+    // The successor has seen an empty list by the time that the dead leader's call is applied.
+    let (second, _successor) = (hold_next(), controller.respawn());
+    second.hit(1).await;
+    first.clear();
+    applied(1).await;
+    second.clear();
+    applied(2).await;
+    minted(rig, "late", |_| true).await;
 }
 
 async fn delete(rig: &Rig, request: &str) {
@@ -130,15 +157,19 @@ async fn a_root_of_another_user_or_project_replaces_the_credential(rig: &Rig) {
     rig.set_root(&rig.cloud.password_root(&admin)).await;
     rig.reports("first", "Rotating", "waiting for max-overlap").await;
     rig.cloud.works(&old).await.unwrap();
+    // A token that ends between two calls does not say that the admin may not ask.
+    let expired = rig.cloud.faults().on("List*").target(&rig.cloud.user().id).times(1).error(401, "");
     rig.annotate(REQUEST, "first", MAX_OVERLAP, "0").await;
     let (old, _) = minted(rig, "first", |found| found.user_id == admin.id).await;
+    expired.hit(1).await;
+    assert!(rig.get("Secret", "app/first").await.unwrap()["metadata"]["annotations"][LEFT_BEHIND].is_null());
 
     // A plain member may not, so the Secret says what is left.
     let member = rig.cloud.create_user("member").await;
     rig.set_root(&rig.cloud.password_root(&member)).await;
     eventually("the new user's credential is published and the old one is named", || async {
         let secret = rig.get("Secret", "app/first").await?;
-        let note = secret["metadata"]["annotations"]["keyturn.dev/openstack-left-behind"].to_string();
+        let note = secret["metadata"]["annotations"][LEFT_BEHIND].to_string();
         ensure!(note.contains(&admin.id), "{note}");
         let (id, all) = (key_id(&testbed::data_of(&secret))?, credentials_of(rig, "first").await);
         ensure!(all.iter().any(|found| found.id == id && found.user_id == member.id), "{all:?}");

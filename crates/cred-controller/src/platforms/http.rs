@@ -112,6 +112,12 @@ pub struct Answer {
 }
 
 impl Answer {
+    #[cfg(test)]
+    pub fn of(status: u16, body: impl ToString) -> Self {
+        let (status, body) = (StatusCode::from_u16(status).unwrap(), body.to_string().into());
+        Self { operation: "op", status, headers: HeaderMap::new(), body }
+    }
+
     /// The body of a success. One of another shape comes from something in between, such as a proxy.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.body).map_err(|_| {
@@ -145,6 +151,12 @@ impl Answer {
     /// [`Self::cause`], with a message such as `HTTP 403 Forbidden`.
     pub fn failure(&self) -> Failure {
         self.cause().because(format!("HTTP {}", self.status))
+    }
+
+    /// For an error that is not in the service's form. It comes from something in between, whose 404 proves no absence.
+    pub fn not_from(&self, service: &str) -> Failure {
+        let cause = Some(self.cause()).filter(|cause| cause.is_passing()).unwrap_or(Cause::Passing);
+        cause.because(format!("{}, and not from {service}", self.failure()))
     }
 
     /// `Retry-After` as seconds, whole or not, or as a date. Zero if it is absent, and an hour at most.
@@ -188,7 +200,7 @@ mod tests {
 
     fn answer(status: u16, retry_after: &str, body: &'static str) -> Answer {
         let headers = HeaderMap::from_iter([(RETRY_AFTER, retry_after.parse().unwrap())]);
-        Answer { operation: "op", status: StatusCode::from_u16(status).unwrap(), headers, body: body.into() }
+        Answer { headers, ..Answer::of(status, body) }
     }
 
     #[test]

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::spec::null_as_default;
-use super::{Platform, yaml};
-use crate::failure::{Cause, Result};
+use super::{Platform, values, yaml};
+use crate::failure::Result;
 use crate::secret::Data;
 
 const KEY: &str = "kubeconfig";
@@ -28,7 +28,7 @@ impl Platform for KubeVirt {
         let text = String::from_utf8_lossy(root.get(KEY).unwrap_or_default());
         let text = text.trim_start_matches('\u{feff}');
         let config: Config = yaml::parse(KEY, text)?;
-        config.check().map_err(|flaw| Cause::RootMalformed.because(format!("key {KEY} {flaw}")))?;
+        config.check().map_err(|flaw| values::malformed(KEY, flaw))?;
         Ok(Data::from_iter([(KEY, text)]))
     }
 
@@ -104,6 +104,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::failure::Cause;
 
     const CLEAN: &str = "\
 clusters:

@@ -5,10 +5,15 @@ mod azure;
 mod gcp;
 mod http;
 mod kubevirt;
+mod memo;
 pub mod naming;
 mod openstack;
+mod outage;
 mod ovirt;
 pub mod spec;
+#[cfg(test)]
+mod tests;
+mod values;
 mod vsphere;
 mod yaml;
 

@@ -4,7 +4,7 @@ use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::digest;
 
 use super::Cluster;
-use crate::failure::{Cause, Result};
+use crate::failure::{Cause, Failure, Result};
 
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 pub const SUFFIX_LENGTH: usize = 5;
@@ -49,7 +49,7 @@ pub fn request_mark(request: &CredentialsRequest, limit: usize) -> String {
 }
 
 /// The refusal for an identity that carries another owner's marks, or none.
-pub fn taken(identity: &str, owner: &str) -> crate::failure::Failure {
+pub fn taken(identity: &str, owner: &str) -> Failure {
     Cause::Taken.because(format!(
         "{identity} belongs to {owner}; to take it over and revoke its keys, annotate the request with keyturn.dev/adopt=true"
     ))
@@ -58,12 +58,7 @@ pub fn taken(identity: &str, owner: &str) -> crate::failure::Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn request(namespace: &str, name: &str) -> CredentialsRequest {
-        let mut request = CredentialsRequest::default();
-        (request.metadata.namespace, request.metadata.name) = (namespace.into(), name.into());
-        request
-    }
+    use crate::platforms::tests::request;
 
     #[test]
     fn the_suffix_is_fixed_and_tells_namespaces_apart() {

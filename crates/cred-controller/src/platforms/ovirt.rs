@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use keyturn_common::cloud::bundle::Bundle;
 
 use super::Platform;
-use crate::failure::{Cause, Failure, Result};
+use super::values::{flaw_as_line, malformed};
+use crate::failure::{Cause, Result};
 use crate::secret::Data;
 
 const URL: &str = "ovirt_url";
@@ -12,8 +13,6 @@ const USERNAME: &str = "ovirt_username";
 const PASSWORD: &str = "ovirt_password";
 const INSECURE: &str = "ovirt_insecure";
 const CA_BUNDLE: &str = "ovirt_ca_bundle";
-
-const LONGEST_LINE: usize = 4096;
 
 pub struct Ovirt;
 
@@ -38,18 +37,8 @@ impl Platform for Ovirt {
     }
 }
 
-fn malformed(key: &str, flaw: impl std::fmt::Display) -> Failure {
-    Cause::RootMalformed.because(format!("key {key} {flaw}"))
-}
-
 fn line<'a>(key: &str, text: &'a str) -> Result<&'a str> {
-    match text {
-        _ if text.len() > LONGEST_LINE => Err(malformed(key, "is longer than 4 KiB")),
-        _ if text.chars().any(char::is_control) => {
-            Err(malformed(key, "has a line break or control character inside it"))
-        }
-        _ => Ok(text),
-    }
+    flaw_as_line(text, 4).map_or(Ok(text), |flaw| Err(malformed(key, flaw)))
 }
 
 /// The value with its white space and without a BOM.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::failure::{Cause, Result};
 
+/// Where Azure's and GCP's Secrets say that the token is, unless `cloudTokenPath` is set.
+pub const USUAL_TOKEN_PATH: &str = "/var/run/secrets/openshift/serviceaccount/token";
 /// Real specs are below 8 KiB.
 const LARGEST: usize = 256 << 10;
 
@@ -39,8 +41,7 @@ pub fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>
 
 #[cfg(test)]
 pub fn request_with(provider_spec: serde_json::Value) -> CredentialsRequest {
-    let mut request = CredentialsRequest::default();
-    (request.metadata.namespace, request.metadata.name) = ("team".into(), "app".into());
+    let mut request = super::tests::request("team", "app");
     request.spec.provider_spec = Some(keyturn_common::api::RawJson::new(&provider_spec));
     request
 }

@@ -1,6 +1,7 @@
 //! The data of AWS Secrets.
 
 use crate::failure::{Cause, Result};
+use crate::platforms::values::{flaw_as_line, malformed};
 use crate::secret::Data;
 
 pub const KEY_ID: &str = "aws_access_key_id";
@@ -13,11 +14,13 @@ const DEFAULT_TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount/
 pub fn access_key(data: &Data) -> Result<(&str, &str)> {
     let word = |key| {
         let value = data.required(key)?;
-        match value.bytes().all(|byte| byte.is_ascii_graphic()) {
-            true => Ok(value),
-            false => Err(Cause::RootMalformed
-                .because(format!("key {key} holds white space or other stray characters"))),
-        }
+        let is_word = value.bytes().all(|byte| byte.is_ascii_graphic());
+        let flaw = if is_word {
+            flaw_as_line(value, 4)
+        } else {
+            Some("holds white space or other stray characters".into())
+        };
+        flaw.map_or(Ok(value), |flaw| Err(malformed(key, flaw)))
     };
     Ok((word(KEY_ID)?, word(SECRET_KEY)?))
 }

@@ -72,8 +72,11 @@ impl Aws {
         {
             return Ok((user, false));
         }
-        let boundary =
-            self.caller(root).await?.permissions_boundary.and_then(|set| set.permissions_boundary_arn);
+        let boundary = self
+            .caller(root)
+            .await?
+            .permissions_boundary()
+            .and_then(|set| set.permissions_boundary_arn.clone());
         match calls.create(&tags::wanted(&self.cluster, identity.request, &Owner::Us), boundary).await {
             Ok(Some(user)) => Ok((user, true)),
             Ok(None) => {
@@ -86,7 +89,7 @@ impl Aws {
             Err(failure) => {
                 // The root may have been given a boundary since we looked.
                 if failure.cause == Cause::Denied {
-                    self.caller.lock().await.take();
+                    self.callers.forget(&root.digest());
                 }
                 Err(failure)
             }

@@ -8,7 +8,8 @@ mod spec;
 mod tags;
 mod users;
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_iam::types::User;
@@ -17,6 +18,8 @@ use keyturn_common::api::request::CredentialsRequest;
 
 use self::session::{Sessions, send};
 use self::spec::Spec;
+use super::memo::Memo;
+use super::outage::Outage;
 use super::{Annotations, Cluster, Minter, Platform, Tokens, Verdict};
 use crate::calls::Calls;
 use crate::failure::Result;
@@ -29,29 +32,25 @@ const CALLER_KNOWN_FOR: Duration = Duration::from_secs(30);
 pub struct Aws {
     cluster: Cluster,
     sessions: Sessions,
-    /// The root's own user, with the root's digest and the time of asking.
-    caller: tokio::sync::Mutex<Option<(String, Instant, User)>>,
+    /// The root's own user, by the root's digest.
+    callers: Memo<User>,
+    outage: Outage,
 }
 
 impl Aws {
     pub fn new(cluster: Cluster, calls: Calls) -> Self {
         let sessions = Sessions::new(cluster.infrastructure.platform_status.aws.clone(), calls);
-        Self { cluster, sessions, caller: Default::default() }
+        Self { cluster, sessions, callers: Memo::new(CALLER_KNOWN_FOR), outage: Outage::default() }
     }
 
     fn settings(&self) -> &AwsStatus {
         &self.cluster.infrastructure.platform_status.aws
     }
 
-    async fn caller(&self, root: &Data) -> Result<User> {
-        let (digest, mut known) = (root.digest(), self.caller.lock().await);
-        if let Some((_, _, user)) =
-            known.as_ref().filter(|(of, at, _)| *of == digest && at.elapsed() < CALLER_KNOWN_FOR)
-        {
-            return Ok(user.clone());
-        }
-        let user = probe::caller(&*self.sessions.iam(root)?).await?;
-        Ok(known.insert((digest, Instant::now(), user)).2.clone())
+    async fn caller(&self, root: &Data) -> Result<Arc<User>> {
+        self.callers
+            .get(&root.digest(), |_| true, async { probe::caller(&*self.sessions.iam(root)?).await })
+            .await
     }
 
     /// Needs no permission, so it tests the key and nothing else.
@@ -80,7 +79,7 @@ impl Platform for Aws {
     }
 
     async fn verify(&self, root: &Data) -> Result<()> {
-        self.whoami(root).await
+        self.outage.note(self.whoami(root).await)
     }
 
     async fn probe(&self, root: &Data) -> Result<Verdict> {
@@ -91,8 +90,11 @@ impl Platform for Aws {
         if !probed {
             return Ok(());
         }
-        let (iam, user) = (self.sessions.iam(root)?, self.caller(root).await?);
-        probe::check_request(&iam, &user, &Spec::of(request)?, &self.settings().region).await
+        let check = async {
+            let (iam, user) = (self.sessions.iam(root)?, self.caller(root).await?);
+            probe::check_request(&iam, &user, &Spec::of(request)?, &self.settings().region).await
+        };
+        self.outage.excuse(check).await
     }
 
     fn minter(&self) -> Option<&dyn Minter> {
@@ -124,5 +126,28 @@ impl Tokens for Aws {
         let assume =
             assume.role_session_name("keyturn-token-check").web_identity_token(token).duration_seconds(900);
         send!(self.sessions.calls, "sts:AssumeRoleWithWebIdentity", assume.clone()).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::failure::Cause;
+    use crate::platforms::spec::request_with;
+    use crate::platforms::tests::{calls, closed_port};
+
+    #[tokio::test]
+    async fn a_probed_root_is_passed_through_while_aws_is_out_of_reach() {
+        let (_port, url) = closed_port();
+        let endpoints = ["iam", "sts"].map(|name| json!({"name": name, "url": url}));
+        let status = json!({"platformStatus": {"aws": {"serviceEndpoints": endpoints}}});
+        let cluster =
+            Cluster { infrastructure: serde_json::from_value(status).unwrap(), ..Default::default() };
+        let (aws, root) = (Aws::new(cluster, calls()), forms::with_key("id", "secret"));
+        let failure = aws.verify(&root).await.unwrap_err();
+        assert!(failure.cause == Cause::Unreachable && failure.message.contains("127.0.0.1"), "{failure}");
+        assert_eq!(aws.check_passthrough(&root, &request_with(json!({})), true).await, Ok(()));
     }
 }

@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use super::entra::Proof;
 use crate::failure::{Cause, Result};
-use crate::platforms::spec::{self, null_as_default};
+use crate::platforms::spec::{self, USUAL_TOKEN_PATH, null_as_default};
+use crate::platforms::values;
 use crate::secret::Data;
 
 const CLIENT_ID: &str = "azure_client_id";
@@ -19,25 +20,19 @@ const REQUIRED: [&str; 4] = [CLIENT_ID, CLIENT_SECRET, TENANT_ID, SUBSCRIPTION_I
 /// Written even when the root lacks them, as the Go operator does, so that a pod's `secretKeyRef` resolves.
 const OPTIONAL: [&str; 3] = [REGION, "azure_resourcegroup", "azure_resource_prefix"];
 
-const USUAL_TOKEN_FILE: &str = "/var/run/secrets/openshift/serviceaccount/token";
-const LONGEST_VALUE: usize = 4096;
-
 pub fn is_ours(key: &str) -> bool {
     REQUIRED.contains(&key) || OPTIONAL.contains(&key) || key == TOKEN_FILE
 }
 
 /// Why this cannot be the value of that key.
-fn flaw(key: &str, value: &str) -> Option<&'static str> {
+fn flaw(key: &str, value: &str) -> Option<String> {
     let is_id = || {
         value.starts_with(|c: char| c.is_ascii_alphanumeric())
             && value.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
     };
-    match key {
-        _ if value.len() > LONGEST_VALUE => Some("is longer than 4 KiB"),
-        _ if value.chars().any(char::is_control) => Some("has a line break or control character inside it"),
-        TENANT_ID | SUBSCRIPTION_ID if !is_id() => Some("may have only letters, digits, dots and hyphens"),
-        _ => None,
-    }
+    let is_bad_id = [TENANT_ID, SUBSCRIPTION_ID].contains(&key) && !is_id();
+    values::flaw_as_line(value, 4)
+        .or(is_bad_id.then(|| "may have only letters, digits, dots and hyphens".to_owned()))
 }
 
 /// What a target holds in passthrough mode.
@@ -47,8 +42,7 @@ pub fn with_secret(root: &Data) -> Result<Data> {
             Err(failure) if failure.cause == Cause::RootIncomplete && OPTIONAL.contains(&key) => "",
             found => found?,
         };
-        flaw(key, value)
-            .map_or(Ok((key, value)), |flaw| Err(Cause::RootMalformed.because(format!("key {key} {flaw}"))))
+        flaw(key, value).map_or(Ok((key, value)), |flaw| Err(values::malformed(key, flaw)))
     };
     REQUIRED.into_iter().chain(OPTIONAL).map(value).collect()
 }
@@ -106,7 +100,7 @@ impl Spec {
         if !empty.is_empty() {
             return Err(Cause::Invalid.because(format!("workload identity also needs {}", empty.join(", "))));
         }
-        let path = Some(path.trim()).filter(|path| !path.is_empty()).unwrap_or(USUAL_TOKEN_FILE);
+        let path = Some(path.trim()).filter(|path| !path.is_empty()).unwrap_or(USUAL_TOKEN_PATH);
         let checked = |(field, key, value)| match flaw(key, value) {
             Some(flaw) => Err(Cause::Invalid.because(format!("spec.{field} {flaw}"))),
             None => Ok((key, value)),
@@ -179,7 +173,7 @@ mod tests {
             (TENANT_ID, "t"),
             (SUBSCRIPTION_ID, "s"),
             (REGION, "r"),
-            (TOKEN_FILE, USUAL_TOKEN_FILE),
+            (TOKEN_FILE, USUAL_TOKEN_PATH),
         ];
         assert_eq!(token_form(all.clone(), ""), Ok(Some(Data::from_iter(expected))));
         assert!(token_form(all, "/a\n/b").unwrap_err().message.starts_with("spec.cloudTokenPath"));

@@ -147,8 +147,7 @@ impl<'a> Session<'a> {
     }
 
     async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
-        let explain = |answer: &Answer| refusal::of_service(answer.failure(), &answer.value());
-        request.bearer(self.token.secret()).send(self.calls, operation, explain).await
+        request.bearer(self.token.secret()).send(self.calls, operation, refusal::of_service).await
     }
 
     async fn list(&self, operation: &'static str, mut request: Request) -> Result<Vec<Item>> {

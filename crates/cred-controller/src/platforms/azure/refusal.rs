@@ -6,6 +6,7 @@
 use serde_json::Value;
 
 use crate::failure::{Cause, Failure};
+use crate::platforms::http::Answer;
 
 /// `plain` is what the HTTP status alone says.
 pub fn of_entra(plain: Failure, body: &Value) -> Failure {
@@ -47,10 +48,12 @@ fn meaning(number: u64) -> Option<&'static str> {
 }
 
 /// An error of Graph or Resource Manager.
-pub fn of_service(plain: Failure, body: &Value) -> Failure {
-    match code(&body["error"]["code"]) {
-        Some(code) => plain.cause.because(format!("{code} ({plain})")),
-        None => plain,
+pub fn of_service(answer: &Answer) -> Failure {
+    let error = &answer.value()["error"]["code"];
+    match code(error) {
+        Some(code) => answer.cause().because(format!("{code} ({})", answer.failure())),
+        None if error.is_string() => answer.failure(),
+        None => answer.not_from("Azure"),
     }
 }
 
@@ -89,6 +92,13 @@ mod tests {
         }
     }
 
+    #[test]
+    fn only_azures_own_404_says_that_something_is_gone() {
+        let own = json!({"error": {"code": "Request_ResourceNotFound"}});
+        assert_eq!(of_service(&Answer::of(404, own)).cause, Cause::NotFound);
+        assert_eq!(of_service(&Answer::of(404, "<html>")).cause, Cause::Passing);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -97,7 +107,7 @@ mod tests {
             let told = |text: &str| {
                 let entra = json!({"error": "invalid_client", "error_codes": [number], "error_description": text});
                 let graph = json!({"error": {"code": "Gone", "message": text}});
-                (of_entra(Cause::Invalid.because("x"), &entra), of_service(Cause::Invalid.because("x"), &graph))
+                (of_entra(Cause::Invalid.because("x"), &entra), of_service(&Answer::of(400, graph)))
             };
             prop_assert_eq!(told(&text), told(""));
         }

@@ -7,12 +7,12 @@ use http::Method;
 use keyturn_common::text;
 use serde_json::{Value, json};
 
-use super::memo::Memo;
 use super::session::Session;
 use super::spec::{Names, Spec};
 use crate::failure::{Cause, Result, Tolerate};
 use crate::platforms::Verdict;
 use crate::platforms::http::{Request, segment};
+use crate::platforms::memo::Memo;
 
 const TO_PASS_THROUGH: [&str; 3] =
     ["resourcemanager.projects.get", "serviceusage.services.list", "iam.roles.get"];

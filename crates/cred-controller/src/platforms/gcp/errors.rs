@@ -8,7 +8,7 @@ use crate::platforms::http::Answer;
 /// An API's error. One that is switched off is [`Cause::Insufficient`]: the credential itself was accepted.
 pub fn api(answer: &Answer, token: &str) -> Failure {
     let error = &answer.value()["error"];
-    let Some(message) = error["message"].as_str() else { return stranger(answer) };
+    let Some(message) = error["message"].as_str() else { return answer.not_from("Google") };
     let mut details = error["details"].as_array().into_iter().flatten();
     let cause = match (answer.cause(), error["status"].as_str().unwrap_or_default()) {
         (Cause::Denied, _) if details.any(|detail| detail["reason"] == "SERVICE_DISABLED") => {
@@ -53,12 +53,6 @@ fn meaning(said: &str) -> Option<&'static str> {
         ("invalid_target", "the workload identity pool or provider does not exist or is disabled"),
     ];
     meanings.into_iter().find(|(sign, _)| said.contains(sign)).map(|(_, meaning)| meaning)
-}
-
-/// An error that is not in Google's form comes from something in between, whose 404 proves no absence.
-fn stranger(answer: &Answer) -> Failure {
-    let cause = Some(answer.cause()).filter(|cause| cause.is_passing()).unwrap_or(Cause::Passing);
-    cause.because(format!("{}, and not from Google", answer.failure()))
 }
 
 fn quote(message: &str, secret: &str) -> String {

@@ -13,9 +13,9 @@ use super::{Gcp, errors};
 use crate::failure::{Cause, Result};
 use crate::platforms::Tokens;
 use crate::platforms::http::{Request, segment};
+use crate::platforms::spec::USUAL_TOKEN_PATH;
 use crate::secret::Data;
 
-const TOKEN_PATH: &str = "/var/run/secrets/openshift/serviceaccount/token";
 const JWT: &str = "urn:ietf:params:oauth:token-type:jwt";
 const AUDIENCE_FORM: &str =
     "//iam.googleapis.com/projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/PROVIDER";
@@ -46,7 +46,7 @@ fn file(audience: &str, email: &str, token_path: &str, universe: &str) -> String
         audience,
         &format!("https://sts.{universe}/v1/token"),
         &format!("https://iamcredentials.{universe}{}", impersonation_path(email)),
-        if token_path.is_empty() { TOKEN_PATH } else { token_path },
+        if token_path.is_empty() { USUAL_TOKEN_PATH } else { token_path },
     ]
     .map(Value::from);
     let last = match universe {

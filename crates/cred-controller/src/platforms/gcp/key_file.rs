@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::endpoints::PUBLIC_UNIVERSE;
 use crate::failure::{Cause, Failure, Result};
 use crate::platforms::spec::null_as_default;
+use crate::platforms::values;
 use crate::secret::Data;
 
 pub const FILE: &str = "service_account.json";
@@ -45,7 +46,7 @@ struct Fields {
 }
 
 fn malformed(problem: impl std::fmt::Display) -> Failure {
-    Cause::RootMalformed.because(format!("key {FILE} {problem}"))
+    values::malformed(FILE, problem)
 }
 
 impl KeyFile {

@@ -6,7 +6,6 @@ mod endpoints;
 mod errors;
 mod federation;
 mod key_file;
-mod memo;
 mod minter;
 mod names;
 mod policy;
@@ -14,6 +13,7 @@ mod policy_writer;
 mod roles;
 mod session;
 mod spec;
+mod unseen;
 
 use std::collections::HashMap;
 
@@ -23,11 +23,13 @@ use parking_lot::Mutex;
 
 pub use self::endpoints::GcpFlags;
 use self::key_file::{FILE, KeyFile};
-use self::memo::{Memo, Unseen};
 use self::spec::Spec;
+use self::unseen::Unseen;
+use super::memo::Memo;
+use super::outage::Outage;
 use super::{Cluster, Minter, Platform, Tokens, Verdict};
 use crate::calls::Calls;
-use crate::failure::{Cause, Result, Tolerate};
+use crate::failure::{Cause, Result};
 use crate::secret::Data;
 
 pub struct Gcp {
@@ -39,6 +41,7 @@ pub struct Gcp {
     catalogue: access::Catalogue,
     policy_writer: policy_writer::PolicyWriter,
     unseen: Unseen,
+    outage: Outage,
     /// Each account's custom role, which is ahead of the request's status when it changes.
     role_ids: Mutex<HashMap<String, String>>,
     root_universe: Mutex<Option<String>>,
@@ -54,6 +57,7 @@ impl Gcp {
             catalogue: Default::default(),
             policy_writer: Default::default(),
             unseen: Unseen::default(),
+            outage: Outage::default(),
             role_ids: Mutex::default(),
             root_universe: Mutex::default(),
         }
@@ -92,11 +96,12 @@ impl Platform for Gcp {
 
     async fn verify(&self, root: &Data) -> Result<()> {
         let key = KeyFile::of(root)?;
-        let session = self.fresh_session(&key).await?;
-        session
-            .first_call()
-            .await
-            .map_err(|failure| failure.during(format!("{} in project {}", key.email, session.project)))?;
+        let verified = async {
+            let session = self.fresh_session(&key).await?;
+            let whose = format!("{} in project {}", key.email, session.project);
+            session.first_call().await.map_err(|failure| failure.during(whose))
+        };
+        self.outage.note(verified.await)?;
         *self.root_universe.lock() = Some(key.universe);
         Ok(())
     }
@@ -115,8 +120,7 @@ impl Platform for Gcp {
             let session = self.session(root).await?;
             session.check_holds(&session.check_request(&Spec::of(request)?).await?).await
         };
-        // With no way to the cloud at all, a root is published unchecked.
-        checked.await.unless(Cause::Unreachable).map(drop)
+        self.outage.excuse(checked).await
     }
 
     fn minter(&self) -> Option<&dyn Minter> {

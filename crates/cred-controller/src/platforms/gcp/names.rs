@@ -83,17 +83,12 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::platforms::tests::request;
 
     fn cluster(name: &str, uid: &str) -> Cluster {
         let mut cluster = Cluster { uid: uid.into(), ..Default::default() };
         cluster.infrastructure.infrastructure_name = name.into();
         cluster
-    }
-
-    fn request(namespace: &str, name: &str) -> CredentialsRequest {
-        let mut request = CredentialsRequest::default();
-        (request.metadata.namespace, request.metadata.name) = (namespace.into(), name.into());
-        request
     }
 
     #[test]

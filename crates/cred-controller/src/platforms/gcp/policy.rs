@@ -34,6 +34,13 @@ pub struct Grant {
 /// The only version that shows and keeps conditions.
 pub const VERSION: u8 = 3;
 
+impl Grant {
+    /// Whether Google's refusal names the account or one of its roles.
+    pub fn is_named_in(&self, message: &str) -> bool {
+        self.roles.iter().chain([&self.email]).any(|name| message.contains(name))
+    }
+}
+
 impl Binding {
     fn is_unconditional(&self) -> bool {
         self.rest.get("condition").is_none_or(Value::is_null)

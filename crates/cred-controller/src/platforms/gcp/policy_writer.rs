@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 
 use super::policy::{Grant, Policy, VERSION};
 use super::session::Session;
-use crate::failure::{Cause, Failure, Result, Tolerate};
-use crate::platforms::http::Request;
+use crate::failure::{Cause, Failure, Result};
+use crate::platforms::http::{Answer, Request};
 
 const ATTEMPTS: u32 = 6;
 const AFTER_CONFLICT: Backoff =
@@ -64,7 +64,8 @@ impl Session<'_> {
 
     /// Edits that need no write are answered at once, and leave the group.
     async fn write(&self, group: &mut Vec<Edit>) -> Result<()> {
-        for conflicts in 0..ATTEMPTS {
+        let mut conflicts = 0;
+        loop {
             let mut policy = self.policy().await?;
             for edit in group.extract_if(.., |edit| edit.done.is_closed() || !policy.apply(&edit.grant)) {
                 let _ = edit.done.send(Ok(()));
@@ -73,36 +74,62 @@ impl Session<'_> {
                 return Ok(());
             }
             let set = Request::write(Method::POST, self.project_url("cloudresourcemanager", ":setIamPolicy"));
-            let answer = self.send_with(
-                "projects.setIamPolicy",
-                set.json(&json!({"policy": policy})),
-                |answer, failure| {
-                    if answer.status == StatusCode::CONFLICT {
-                        Cause::AlreadyExists.because(failure.message)
-                    } else {
-                        failure
-                    }
-                },
-            );
-            if answer.await.unless(Cause::AlreadyExists)?.is_some() {
-                return Ok(());
+            let refine = |answer: &Answer, failure: Failure| {
+                let grants = group.iter().map(|edit| &edit.grant);
+                match answer.status == StatusCode::CONFLICT || is_about_others(&failure, grants) {
+                    true => Cause::AlreadyExists.because(failure.message),
+                    false => failure,
+                }
+            };
+            let written =
+                self.send_with("projects.setIamPolicy", set.json(&json!({"policy": policy})), refine);
+            let conflict = match written.await {
+                Err(failure) if failure.cause == Cause::AlreadyExists => failure,
+                done => return done.map(drop),
+            };
+            if conflicts + 1 == ATTEMPTS {
+                let policy = format!("the IAM policy of project {}", self.project);
+                return Err(Cause::Passing.because(format!("others keep changing {policy}: {conflict}")));
             }
             tokio::time::sleep(AFTER_CONFLICT.delay(conflicts)).await;
+            conflicts += 1;
         }
-        Err(Cause::Passing
-            .because(format!("other writers keep changing the IAM policy of project {}", self.project)))
     }
+}
+
+/// Someone else's account or role that went between our read and our write gives a 400, not a conflict.
+fn is_about_others<'a>(refusal: &Failure, mut ours: impl Iterator<Item = &'a Grant>) -> bool {
+    refusal.cause == Cause::Invalid
+        && ["does not exist", "deleted member"].iter().any(|sign| refusal.message.contains(sign))
+        && !ours.any(|grant| grant.is_named_in(&refusal.message))
 }
 
 /// Parts the edits that the refusal names from the rest, or halves them if that does not part them.
 fn split(group: Vec<Edit>, refusal: &Failure) -> [Vec<Edit>; 2] {
-    let is_named = |edit: &Edit| {
-        edit.grant.roles.iter().chain([&edit.grant.email]).any(|name| refusal.message.contains(name))
-    };
+    let is_named = |edit: &Edit| edit.grant.is_named_in(&refusal.message);
     let (mut named, mut rest): (Vec<_>, Vec<_>) = group.into_iter().partition(is_named);
     if named.is_empty() || rest.is_empty() {
         named.append(&mut rest);
         rest = named.split_off(named.len() / 2);
     }
     [named, rest]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn f9_what_others_deleted_meanwhile_is_a_conflict_and_no_fault_of_the_request() {
+        let ours = [Grant { email: "us@p".into(), roles: ["projects/p/roles/ours".into()].into() }];
+        for (message, expected) in [
+            ("Service account them@p does not exist.", true),
+            ("Role (projects/p/roles/theirs) does not exist in the resource's hierarchy.", true),
+            ("Service account us@p does not exist.", false),
+            ("Role (projects/p/roles/ours) does not exist in the resource's hierarchy.", false),
+            ("The policy has too many members.", false),
+        ] {
+            assert_eq!(is_about_others(&Cause::Invalid.because(message), ours.iter()), expected, "{message}");
+        }
+    }
 }

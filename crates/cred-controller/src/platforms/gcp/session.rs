@@ -69,7 +69,7 @@ impl Gcp {
         let token = |bearer, life: i64| Token {
             bearer,
             universe: key.universe.clone(),
-            good_until: issued + life.min(3600) * 3 / 4,
+            good_until: issued + life.clamp(0, 3600) * 3 / 4,
         };
         let mut claims = json!({"iss": key.email, "scope": SCOPE, "iat": issued, "exp": issued + 3600});
         // Other universes have no exchange: their APIs take the signed claims.

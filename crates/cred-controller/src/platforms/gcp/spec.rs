@@ -74,6 +74,8 @@ fn is_permission(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
 
     use super::*;
@@ -107,6 +109,18 @@ mod tests {
         ] {
             let message = read(json!({field: value})).unwrap_err().message;
             assert!(message.starts_with(&format!("spec.providerSpec.{field}: ")), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn an_accepted_role_is_its_own_path_in_a_url(role in r"(roles|projects/[a.]{1,2}/roles)/[a2e./?#%\\ ]{0,4}") {
+            if read(json!({"predefinedRoles": [role]})).is_ok() {
+                let url = url::Url::parse(&format!("https://iam.test/v1/{role}")).unwrap();
+                prop_assert_eq!(url.path(), format!("/v1/{role}"));
+            }
         }
     }
 }

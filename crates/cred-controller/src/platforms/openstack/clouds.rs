@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use crate::failure::{Cause, Failure, Result};
-use crate::platforms::{naming, yaml};
+use crate::failure::{Failure, Result};
+use crate::platforms::{naming, values, yaml};
 use crate::secret::Data;
 
 pub const CLOUDS_YAML: &str = "clouds.yaml";
@@ -56,7 +56,7 @@ struct Auth {
     application_credential_secret: Option<String>,
 }
 
-/// The API versions of a cloud's entry, as they are written.
+/// The API versions and region names of a cloud's entry, as they are written.
 #[derive(Default)]
 struct Spellings(Vec<(String, Option<String>)>);
 
@@ -75,7 +75,7 @@ impl<'de> Visitor<'de> for Spellings {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entry: A) -> Result<Self, A::Error> {
         while let Some(name) = entry.next_key::<String>()? {
-            if name.ends_with("_api_version") {
+            if name.ends_with("_api_version") || name.ends_with("region_name") {
                 self.0.push((name, entry.next_value()?));
             } else {
                 entry.next_value::<IgnoredAny>()?;
@@ -112,7 +112,7 @@ pub struct Key {
 }
 
 fn malformed(problem: impl std::fmt::Display) -> Failure {
-    Cause::RootMalformed.because(format!("key {CLOUDS_YAML} {problem}"))
+    values::malformed(CLOUDS_YAML, problem)
 }
 
 fn given(field: &Option<String>) -> Option<&str> {
@@ -260,8 +260,11 @@ impl Key {
                 *region = region["name"].take();
             }
         }
-        // Read as a number, version 2.10 would become 2.1.
-        if entry.values().any(Value::is_f64) {
+        // Read as a number, version 2.10 would become 2.1, and region 01 would become 1.
+        let is_misread = |(name, value): (&String, &Value)| {
+            value.is_f64() || name.ends_with("region_name") && (value.is_number() || value.is_boolean())
+        };
+        if entry.iter().any(is_misread) {
             let (_, Spellings(spelled)) = chosen(root)?;
             entry.extend(spelled.into_iter().map(|(name, text)| (name, text.into())));
         }

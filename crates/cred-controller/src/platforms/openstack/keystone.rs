@@ -44,6 +44,10 @@ fn message(answer: &Answer) -> String {
     answer.value()["error"]["message"].as_str().unwrap_or_default().to_owned()
 }
 
+fn is_from_keystone(answer: &Answer) -> bool {
+    answer.value()["error"]["code"].is_number()
+}
+
 /// Keystone answers 404, not 401, for a deleted application credential.
 fn is_about_a_deleted_credential(answer: &Answer) -> bool {
     answer.status == StatusCode::NOT_FOUND && message(answer).contains("Application Credential")
@@ -51,7 +55,6 @@ fn is_about_a_deleted_credential(answer: &Answer) -> bool {
 
 /// Never quotes Keystone, whose complaints about a malformed login repeat its values.
 fn login_refusal(login: &Login, answer: &Answer) -> Failure {
-    let is_keystone = answer.value()["error"]["code"].is_number();
     let reason = match (answer.status.as_u16(), login) {
         _ if is_about_a_deleted_credential(answer) => {
             "the application credential was deleted, or its id is wrong"
@@ -62,7 +65,9 @@ fn login_refusal(login: &Login, answer: &Answer) -> Failure {
             "the user name, domain or password is wrong, the user is disabled or locked, or it has no role in the project"
         }
         (401, _) => "the application credential has expired, its secret is wrong, or its user is disabled",
-        (400 | 403 | 404, _) if is_keystone => "Keystone does not accept the login's user, domain or project",
+        (400 | 403 | 404, _) if is_from_keystone(answer) => {
+            "Keystone does not accept the login's user, domain or project"
+        }
         (300..=405, _) => {
             return Cause::Passing
                 .because(format!("auth_url does not lead to Keystone v3 (HTTP {})", answer.status));
@@ -70,6 +75,23 @@ fn login_refusal(login: &Login, answer: &Answer) -> Failure {
         _ => return answer.failure(),
     };
     Cause::Refused.because(format!("{reason} (HTTP {})", answer.status))
+}
+
+fn session_refusal(answer: &Answer, token: &str, restricted: bool) -> Failure {
+    match answer.cause() {
+        Cause::Refused => Cause::Refused.because("Keystone no longer accepts the root's token"),
+        cause if cause.is_passing() => answer.failure(),
+        _ if !is_from_keystone(answer) => answer.not_from("Keystone"),
+        Cause::Denied if restricted => Cause::Denied.because(
+            "the root is a restricted application credential, which may not create or delete others: use an \
+             unrestricted one or a password, or set the mode to Passthrough",
+        ),
+        cause => {
+            // Keystone's "Could not find token" goes on to quote it.
+            let message = message(answer).replace(token, "...");
+            cause.because(format!("HTTP {}: {}", answer.status, text::bounded(&message, 300)))
+        }
+    }
 }
 
 impl Keystone {
@@ -112,17 +134,7 @@ impl Session {
     }
 
     async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
-        let refusal = |answer: &Answer| {
-            match answer.cause() {
-            Cause::Refused => Cause::Refused.because("Keystone no longer accepts the root's token"),
-            Cause::Denied if self.restricted => Cause::Denied.because(
-                "the root is a restricted application credential, which may not create or delete others: use an \
-                 unrestricted one or a password, or set the mode to Passthrough",
-            ),
-            cause if cause.is_passing() => answer.failure(),
-            cause => cause.because(format!("HTTP {}: {}", answer.status, text::bounded(&message(answer), 300))),
-        }
-        };
+        let refusal = |answer: &Answer| session_refusal(answer, &self.token, self.restricted);
         let Keystone { calls, http, .. } = &self.keystone;
         request.header("x-auth-token", &self.token).send_via(calls, http, operation, refusal).await
     }
@@ -180,6 +192,21 @@ impl Session {
                 Ok(())
             }
             answer => answer.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_keystones_own_404_proves_absence_and_its_token_is_not_quoted() {
+        let own = json!({"error": {"code": 404, "message": "Could not find token: hush."}});
+        let failure = session_refusal(&Answer::of(404, own), "hush", false);
+        assert_eq!(failure, Cause::NotFound.because("HTTP 404 Not Found: Could not find token: ...."));
+        for status in [403, 404] {
+            assert_eq!(session_refusal(&Answer::of(status, "<html>"), "hush", true).cause, Cause::Passing);
         }
     }
 }

@@ -51,7 +51,10 @@ impl OpenStack {
                     let own = list.into_iter().filter(|it| is_kin(it) && ours.other_owner(it).is_none());
                     family.credentials.extend(own);
                 }
-                Err(failure) if failure.cause.is_passing() => return Err(failure),
+                // Neither says that the root may not ask, and a user who is given up is forgotten for good.
+                Err(failure) if failure.cause.is_passing() || failure.cause == Cause::Refused => {
+                    return Err(failure);
+                }
                 // A user's credentials are deleted with it.
                 Err(failure) if failure.cause == Cause::NotFound => {}
                 Err(failure) => {
@@ -91,8 +94,10 @@ fn granted(session: &Session, identity: Identity<'_>, family: &Family) -> Grante
         let note = format!("{}-* of user {}", identity.name, family.hidden_users.join(", "));
         annotations.insert(LEFT_BEHIND, Some(note));
     }
-    // Keystone's list does not lag, so an empty one is proof.
-    Granted { keys: keys.collect(), created: family.credentials.is_empty(), annotations }
+    // Keystone's list does not lag, so an empty one proves that the Secret's key is not this root's. With no Secret
+    // it proves less: Keystone may still be at work on the first key, for a leader that has died.
+    let created = family.credentials.is_empty() && identity.target.is_some();
+    Granted { keys: keys.collect(), created, annotations }
 }
 
 #[async_trait]

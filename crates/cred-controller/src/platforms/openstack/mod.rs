@@ -13,9 +13,9 @@ use serde_json::Value;
 
 use self::clouds::{CLOUDS_YAML, Cloud, Login};
 use self::sessions::Sessions;
-use super::{Cluster, Minter, Platform};
+use super::{Cluster, Minter, Platform, values};
 use crate::calls::Calls;
-use crate::failure::{Cause, Result};
+use crate::failure::Result;
 use crate::secret::{Data, Secret};
 
 const CACERT: &str = "cacert";
@@ -31,16 +31,20 @@ impl OpenStack {
     }
 }
 
-/// The CA that comes with the root.
+/// The CA that comes with the root. Its comments need not be UTF-8.
+fn own_pem(root: &Data) -> Option<&[u8]> {
+    root.get(CACERT)
+        .filter(|pem| !pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem).trim_ascii().is_empty())
+}
+
 fn own_ca(root: &Data) -> Result<Option<Bundle>> {
-    let pem = root.get(CACERT).filter(|pem| !pem.trim_ascii().is_empty());
-    let unusable = |fault| Cause::RootMalformed.because(format!("key {CACERT} is not a PEM bundle: {fault}"));
-    pem.map(Bundle::parse).transpose().map_err(unusable)
+    let unusable = |fault| values::malformed(CACERT, format!("is not a PEM bundle: {fault}"));
+    own_pem(root).map(Bundle::parse).transpose().map_err(unusable)
 }
 
 /// The data of a target that holds this file.
 fn target(file: &[u8], root: &Data) -> Data {
-    let ca = root.text(CACERT).and(root.get(CACERT)).map(|pem| (CACERT, pem));
+    let ca = own_pem(root).map(|pem| (CACERT, pem));
     [(CLOUDS_YAML, file)].into_iter().chain(ca).collect()
 }
 
@@ -70,5 +74,19 @@ impl Platform for OpenStack {
 
     fn minter(&self) -> Option<&dyn Minter> {
         Some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_gets_the_roots_ca_unless_that_is_blank() {
+        let passed_on = |pem: &[u8]| target(b"", &Data::from_iter([(CACERT, pem)])).get(CACERT) == Some(pem);
+        assert!(passed_on(b"# Soci\xe9t\xe9, in Latin-1\n-----BEGIN CERTIFICATE-----"));
+        for blank in ["", "\n", "\u{feff}\r\n"] {
+            assert!(!passed_on(blank.as_bytes()) && own_ca(&Data::from_iter([(CACERT, blank)])) == Ok(None));
+        }
     }
 }

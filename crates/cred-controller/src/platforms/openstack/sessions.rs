@@ -57,9 +57,10 @@ impl Sessions {
     }
 
     async fn get(&self, root: &Data, will_do: impl Fn(&Known) -> bool) -> Result<Arc<Session>> {
+        // Taken before the wait, so that those who waited for a login share its failure and do not each repeat it.
+        let asked = Instant::now();
         let (digest, mut known) = (root.digest(), self.known.lock().await);
-        if let Some(known) =
-            known.as_ref().filter(|it| it.root == digest && Instant::now() < it.until && will_do(it))
+        if let Some(known) = known.as_ref().filter(|it| it.root == digest && asked < it.until && will_do(it))
         {
             return known.login.clone();
         }
@@ -77,5 +78,28 @@ impl Sessions {
         };
         *known = Some(Known { root: digest, until: Instant::now() + kept_for, login: login.clone() });
         login
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::platforms::openstack::clouds::CLOUDS_YAML;
+    use crate::platforms::tests::calls;
+
+    #[tokio::test]
+    async fn those_who_waited_for_a_login_share_its_failure() {
+        let keystone = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let auth = format!("auth_url: 'http://{}', username: a, password: b", keystone.local_addr().unwrap());
+        let root = Data::from_iter([(CLOUDS_YAML, format!("clouds: {{openstack: {{auth: {{{auth}}}}}}}"))]);
+        let sessions = Sessions::new(calls());
+        let log_in = || sessions.with(&root, |_| async { Ok(()) });
+        // It hangs up on the first login and then stops listening, so a second would fail in another way.
+        let hang_up = async move { drop(keystone.accept().await) };
+        let (first, second, ()) = tokio::join!(log_in(), log_in(), hang_up);
+        assert_eq!(first.clone().unwrap_err().cause, Cause::Passing);
+        assert_eq!(second, first);
     }
 }

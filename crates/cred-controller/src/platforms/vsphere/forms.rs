@@ -5,10 +5,10 @@ use std::net::Ipv6Addr;
 use keyturn_common::key;
 
 use crate::failure::{Cause, Result};
+use crate::platforms::values;
 use crate::secret::Data;
 
 const MOST_VCENTERS: usize = 32;
-const LONGEST_VALUE: usize = 1024;
 
 /// Has no `Debug`, since it holds a password.
 pub struct Account<'a> {
@@ -74,16 +74,11 @@ pub fn accounts(root: &Data) -> Result<Vec<Account<'_>>> {
 }
 
 fn account<'a>(root: &'a Data, keys: Keys<'a>) -> Result<Account<'a>> {
-    let malformed = |field, flaw| Cause::RootMalformed.because(format!("key {} {flaw}", keys.key(field)));
+    let malformed = |field, flaw: &str| values::malformed(&keys.key(field), flaw);
     let value = |field| {
         root.required(&keys.key(field))?;
-        match std::str::from_utf8(root.get(&keys.key(field)).unwrap_or_default()).unwrap_or_default() {
-            text if text.len() > LONGEST_VALUE => Err(malformed(field, "is longer than 1 KiB")),
-            text if text.chars().any(char::is_control) => {
-                Err(malformed(field, "has a line break or control character inside it"))
-            }
-            text => Ok(text),
-        }
+        let text = std::str::from_utf8(root.get(&keys.key(field)).unwrap_or_default()).unwrap_or_default();
+        values::flaw_as_line(text, 1).map_or(Ok(text), |flaw| Err(malformed(field, &flaw)))
     };
     let (user, password) = (value("username")?, value("password")?);
     if user.contains(':') {

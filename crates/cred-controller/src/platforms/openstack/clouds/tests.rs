@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::failure::Cause;
 
 const CLEAN: &str = "clouds:
   openstack:
@@ -129,6 +130,15 @@ fn a_minted_file_keeps_the_settings_and_no_secret_of_the_root() {
 fn an_unquoted_version_keeps_its_last_zero() {
     let file = key().file(&root(&format!("{CLEAN}    compute_api_version: 2.10\n"))).unwrap();
     assert!(file.contains("compute_api_version: \"2.10\""), "{file}");
+}
+
+#[test]
+fn an_unquoted_region_keeps_its_spelling() {
+    for region in ["01", "0x1F", "NO", "1e3"] {
+        let file =
+            key().file(&root(&CLEAN.replace("region_name: one", &format!("region_name: {region}")))).unwrap();
+        assert!(file.contains(&format!("region_name: \"{region}\"")), "{file}");
+    }
 }
 
 proptest! {

@@ -1,4 +1,4 @@
-//! Short memories: of answers that many requests need, and of things too new for Google to show.
+//! A short memory of answers that many requests need.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,11 +7,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
-type Slot<T> = Arc<tokio::sync::Mutex<Option<Arc<T>>>>;
+type Slot<T> = Arc<tokio::sync::Mutex<Kept<T>>>;
 
-/// Those who ask for one name at once share one fetch. A failure is not kept.
+struct Kept<T> {
+    value: Option<Arc<T>>,
+    /// The last fetch that failed, and when it ended.
+    failed: Option<(Instant, Failure)>,
+}
+
+/// Those who ask for one name at once share one fetch, and its failure, or each would sit out a timeout in turn.
 pub struct Memo<T> {
     life: Duration,
     slots: Mutex<HashMap<String, (Instant, Slot<T>)>>,
@@ -29,12 +35,17 @@ impl<T> Memo<T> {
         serves: impl Fn(&T) -> bool,
         fetch: impl Future<Output = Result<T>>,
     ) -> Result<Arc<T>> {
-        let slot = self.slot(name);
+        let (asked, slot) = (Instant::now(), self.slot(name));
         let mut kept = slot.lock().await;
-        if let Some(value) = kept.as_ref().filter(|value| serves(value)) {
+        if let Some(value) = kept.value.as_ref().filter(|value| serves(value)) {
             return Ok(value.clone());
         }
-        Ok(kept.insert(Arc::new(fetch.await?)).clone())
+        if let Some((_, failure)) = kept.failed.as_ref().filter(|(ended, _)| asked < *ended) {
+            return Err(failure.clone());
+        }
+        let value =
+            fetch.await.inspect_err(|failure| kept.failed = Some((Instant::now(), failure.clone())))?;
+        Ok(kept.value.insert(Arc::new(value)).clone())
     }
 
     pub fn forget(&self, name: &str) {
@@ -44,28 +55,8 @@ impl<T> Memo<T> {
     fn slot(&self, name: &str) -> Slot<T> {
         let mut slots = self.slots.lock();
         slots.retain(|_, (since, _)| since.elapsed() < self.life);
-        slots.entry(name.to_owned()).or_insert_with(|| (Instant::now(), Slot::default())).1.clone()
-    }
-}
-
-/// What we created and have not seen since. For a while, "not found" proves nothing about these.
-#[derive(Default)]
-pub struct Unseen(Mutex<HashMap<(String, String), Instant>>);
-
-impl Unseen {
-    /// `key` is empty for the account itself.
-    pub fn expect(&self, account: &str, key: &str, within: Duration) {
-        let (mut all, now) = (self.0.lock(), Instant::now());
-        all.retain(|_, until| now < *until);
-        all.insert((account.to_owned(), key.to_owned()), now + within);
-    }
-
-    pub fn settle(&self, account: &str, key: &str) {
-        self.0.lock().remove(&(account.to_owned(), key.to_owned()));
-    }
-
-    pub fn has(&self, account: &str, key: &str) -> bool {
-        self.0.lock().get(&(account.to_owned(), key.to_owned())).is_some_and(|until| Instant::now() < *until)
+        let empty = || (Instant::now(), Arc::new(Kept { value: None, failed: None }.into()));
+        slots.entry(name.to_owned()).or_insert_with(empty).1.clone()
     }
 }
 
@@ -85,5 +76,17 @@ mod tests {
         for value in [1, 2] {
             assert_eq!(*brief.get("a", |_| true, async { Ok(value) }).await.unwrap(), value);
         }
+    }
+
+    #[tokio::test]
+    async fn those_who_waited_for_a_fetch_share_its_failure() {
+        let memo = Memo::new(Duration::from_secs(3600));
+        let slow = async {
+            tokio::task::yield_now().await;
+            Err(Cause::Unreachable.because("x"))
+        };
+        let (first, second) =
+            tokio::join!(memo.get("a", |_| true, slow), memo.get("a", |_| true, async { Ok(1) }));
+        assert!(first.is_err() && second == first);
     }
 }
