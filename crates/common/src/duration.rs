@@ -83,6 +83,15 @@ mod tests {
         }
 
         #[test]
+        fn a_number_with_a_unit_is_exact_or_past_the_limit(
+            number in prop_oneof![0..80_000u64, 0..2_000_000u64, any::<u64>()],
+            (unit, seconds) in proptest::sample::select(&[("s", 1), ("m", 60), ("h", 3600), ("d", 86400)][..]),
+        ) {
+            let exact = number.checked_mul(seconds).filter(|total| *total <= 36_500 * 86400);
+            prop_assert_eq!(parse(&format!("{number}{unit}")).ok(), exact.map(Duration::from_secs));
+        }
+
+        #[test]
         fn what_is_printed_reads_back_nearly_the_same(seconds in 0..400_000_000u64) {
             let read = parse(&short(Duration::from_secs(seconds))).unwrap().as_secs();
             prop_assert!(read <= seconds && seconds - read <= seconds / 24);
