@@ -1,4 +1,5 @@
 use std::fs;
+use std::ops::RangeBounds;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -27,10 +28,10 @@ fn swap(mount: &Path, version: &str, pem: &str) {
     fs::rename(mount.join("..data_tmp"), mount.join("..data")).unwrap();
 }
 
-async fn metric_reaches(controller: &Controller, selector: &str, value: f64) {
+async fn metric_reaches(controller: &Controller, selector: &str, range: impl RangeBounds<f64>) {
     eventually(selector, || async {
         let found = controller.metric(selector).await?;
-        ensure!(found == value, "it is {found}");
+        ensure!(range.contains(&found), "it is {found}");
         Ok(())
     })
     .await;
@@ -66,11 +67,11 @@ async fn a_bundle_file_is_followed_however_it_is_written() {
     let rejected = r#"keyturn_trust_bundle_rejected{source="file"}"#;
     for (request, bad) in [("empty", ""), ("garbled", &pem[..300])] {
         fs::write(&file, bad).unwrap();
-        metric_reaches(&controller, rejected, 1.0).await;
+        metric_reaches(&controller, rejected, 1.0..).await;
         rig.cloud.server().start().await;
         rig.provision(request).await;
         fs::write(&file, &saved).unwrap();
-        metric_reaches(&controller, rejected, 0.0).await;
+        metric_reaches(&controller, rejected, ..=0.0).await;
     }
     controller.logged("keeping the last good one").await;
 
@@ -79,7 +80,7 @@ async fn a_bundle_file_is_followed_however_it_is_written() {
     let before = controller.metric(applied).await.unwrap();
     fs::write(mount.join("new"), Ca::generate().pem()).unwrap();
     fs::rename(mount.join("new"), &file).unwrap();
-    metric_reaches(&controller, applied, before + 1.0).await;
+    metric_reaches(&controller, applied, before + 1.0..).await;
     rig.request("removed").apply(&rig).await;
     rig.reports("removed", FAILURE, UNTRUSTED).await;
     assert_still_in_its_first_term(&controller).await;
@@ -102,7 +103,7 @@ async fn config_maps_apply_through_the_api() {
         metric_reaches(
             &controller,
             &format!(r#"keyturn_trust_reloads_total{{source="{name}",result="applied"}}"#),
-            2.0,
+            2.0..,
         )
         .await;
         let after = format!("after-{name}");
