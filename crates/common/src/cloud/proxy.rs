@@ -1,4 +1,4 @@
-//! Which proxy, if any, a URL goes through. `NO_PROXY` reads as it does in Go.
+//! Which proxy, if any, a URL goes through. `NO_PROXY` reads as it does in Go, but loopback is not exempt.
 
 use std::net::IpAddr;
 
