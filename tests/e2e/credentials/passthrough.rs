@@ -135,7 +135,7 @@ async fn a_mint_that_failed_or_was_killed_leaves_no_user_once_the_mode_is_passth
     for name in ["failed", "killed"] {
         assert_eq!(users_of(&rig, name).await.len(), 1);
     }
-    let _controller = rig.cred_controller().lead().await;
+    let controller = rig.cred_controller().lead().await;
     for name in ["failed", "killed"] {
         rig.provisioned(name).await;
         holds(&rig, name, &rig.root).await;
@@ -145,17 +145,16 @@ async fn a_mint_that_failed_or_was_killed_leaves_no_user_once_the_mode_is_passth
         })
         .await;
     }
-    a_new_root_does_not_wait_for_the_answer_about_the_last(&rig).await;
+    a_new_root_does_not_wait_for_the_answer_about_the_last(&rig, &controller).await;
 }
 
-async fn a_new_root_does_not_wait_for_the_answer_about_the_last(rig: &Rig) {
+async fn a_new_root_does_not_wait_for_the_answer_about_the_last(rig: &Rig, controller: &Controller) {
     let (skipped, next) = (rig.cloud.new_root().await, rig.cloud.new_root().await);
-    let held = rig.cloud.faults().on("GetCallerIdentity").times(1).hold_before();
+    let id = skipped[KEY_ID].clone();
+    let unanswered = rig.cloud.faults().on("*").when(move |call| call.caller == id).hang();
     rig.set_root(&skipped).await;
-    held.hit(1).await;
-    let asked = rig.cloud.faults().count("GetCallerIdentity");
+    unanswered.hit(1).await;
     rig.set_root(&next).await;
     holds(rig, "failed", &next).await;
-    // To wait would be to time out, and to ask about the skipped root again.
-    assert_eq!(rig.cloud.faults().count("GetCallerIdentity"), asked + 1);
+    assert!(!controller.log().contains("cannot check root"), "it waited for the call to time out");
 }

@@ -280,3 +280,32 @@ impl<const METADATA: bool> Resource for Raw<METADATA> {
         &mut self.meta
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use http::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    async fn lists_and_refuses_watches(request: Request<Body>) -> Result<Response<Body>, http::Error> {
+        let (code, body) = match request.uri().to_string().contains("watch=true") {
+            true => (
+                403,
+                r#"{"kind":"Status","status":"Failure","message":"no","reason":"Forbidden","code":403}"#,
+            ),
+            false => (200, r#"{"metadata":{"resourceVersion":"1"},"items":[]}"#),
+        };
+        Response::builder().status(code).body(Body::from(body.as_bytes().to_vec()))
+    }
+
+    #[tokio::test]
+    async fn a_list_that_is_allowed_does_not_end_the_refusal_of_its_watch() {
+        let client = Client::new(tower::service_fn(lists_and_refuses_watches), "");
+        let mut events = Watch::new(&client, kinds::SECRET, "").events();
+        while !matches!(events.next().await, Some(Event::Refused(_))) {}
+        while !matches!(events.next().await, Some(Event::ListEnd)) {}
+        assert!(matches!(events.next().now_or_never(), Some(Some(Event::Refused(_)))));
+    }
+}
