@@ -78,7 +78,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn any_text_is_refused_or_within_the_limit(text in "[0-9dhmsw. +-]{0,24}|\\PC{0,12}") {
+        fn any_text_is_refused_or_within_the_limit(text in "[0-9]{1,7}[wd][0-9.]{1,7}[hms]|[0-9dhmsw. +-]{0,24}|\\PC{0,12}") {
             prop_assert!(parse(&text).ok().is_none_or(|duration| duration <= LONGEST));
         }
 
