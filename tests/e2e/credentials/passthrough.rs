@@ -1,5 +1,6 @@
 //! Consumers get the root's key, and never a worse one than they have.
 
+use serde_json::json;
 use testbed::aws::provider_spec;
 use testbed::{Cloud, Controller, HOME, Port, REQUEST, Signal, data, eventually};
 
@@ -121,6 +122,7 @@ async fn a_failed_conversion_leaves_no_user(rig: &Rig, root: &testbed::Data) {
 async fn a_mint_that_failed_or_was_killed_leaves_no_user_once_the_mode_is_passthrough() {
     let (rig, controller) = start("Mint").await;
     let faults = rig.cloud.faults();
+    let published = rig.provision("published").await;
     let _outage = faults.on("PutUserPolicy").target("-failed-").fail();
     rig.request("failed").apply(&rig).await;
     rig.reports("failed", FAILURE, "PutUserPolicy").await;
@@ -129,6 +131,10 @@ async fn a_mint_that_failed_or_was_killed_leaves_no_user_once_the_mode_is_passth
     unanswered.hit(1).await;
     controller.stop(Signal::KILL).await;
     unanswered.clear();
+    // As if its leader had died before the status, and the successor's cache lacked the Secret.
+    rig.patch("Secret", "app/published", json!({"metadata": {"labels": null}})).await;
+    rig.patch_status(REQUEST, "published", json!(null)).await;
+    faults.on("DeleteUser").target("-killed-").times(1).fail();
 
     rig.set_mode("Passthrough").await;
     rig.delete("Lease", "cloud-credential-operator-leader").await;
@@ -145,6 +151,8 @@ async fn a_mint_that_failed_or_was_killed_leaves_no_user_once_the_mode_is_passth
         })
         .await;
     }
+    rig.reports("published", "Rotating", "waiting for max-overlap").await;
+    rig.cloud.works(&published).await.expect("a key that was published gets its overlap");
     a_new_root_does_not_wait_for_the_answer_about_the_last(&rig, &controller).await;
 }
 

@@ -1,6 +1,6 @@
 //! An identity that a failed or killed mint may have left, with its name recorded nowhere.
 //!
-//! Another attempt finds it by its derived name. If the request stops minting, that name is looked up once.
+//! Another attempt finds it by its derived name. If the request stops minting, that name is looked up.
 
 use serde_json::json;
 
@@ -28,14 +28,19 @@ pub async fn remove(pass: &mut Pass<'_>, minter: &dyn Minter, root: &Root) -> Re
         return Ok(());
     };
     pass.confirm().await?;
-    match minter.remove(&root.data, identity(pass, &name)).await {
+    let Err(failure) = minter.remove(&root.data, identity(pass, &name)).await else { return Ok(()) };
+    let failure = failure.during(format!("an unfinished mint may have left cloud identity {name}"));
+    match failure.cause {
         // Most likely there is none: this root has no say over identities, or the name is someone else's.
-        Err(failure) if matches!(failure.cause, Cause::Denied | Cause::Taken | Cause::Unreachable) => {}
-        Err(failure) => pass.warn(
-            "CloudResourceOrphaned",
-            format!("an unfinished mint may have left cloud identity {name}: {failure}"),
-        ),
-        Ok(()) => {}
+        Cause::Denied | Cause::Taken => {}
+        Cause::Outdated => return Err(failure),
+        // The mark and the failure together bring the next pass here again.
+        Cause::Passing | Cause::Throttled(_) => {
+            mark(pass, minter);
+            pass.findings.complain(failure);
+        }
+        // A cluster in passthrough may never reach the cloud, and must not be failing for good.
+        _ => pass.warn("CloudResourceOrphaned", failure.message),
     }
     Ok(())
 }

@@ -100,9 +100,10 @@ async fn serve(pass: &mut Pass<'_>, cloud: &Cloud, root: Standing) -> Result<Out
         return Box::pin(token::run(pass, cloud, tokens, &root)).await;
     }
     let mode = pass.setup.settings.mode.clone().unwrap_or(Mode::Manual);
-    // A target that is simply absent is found out by creating it, which saves a read. Minting must know first.
+    // A target that is simply absent is found out by creating it, which saves a read. Minting must know first,
+    // and so must a request that an earlier pass may have minted for.
     let copies = root.is_ok() && mode == Mode::Passthrough;
-    ownership::load(pass, copies && pass.request.status.is_none()).await?;
+    ownership::load(pass, copies && pass.request.status.is_none() && !pass.was_begun).await?;
     let held = pass.held(&*cloud.platform);
     let holds = match cloud.platform.minter() {
         _ if held.is_empty() || cloud.platform.tokens().is_some_and(|tokens| tokens.is_token_form(&held)) => {
