@@ -91,7 +91,9 @@ async fn look(
     if overlap(published, policy, &found, now) != Overlap::Over {
         return Ok((found, now));
     }
-    controller.surveys.forget().await;
+    if controller.objects.records.keys().len() <= 1 {
+        controller.surveys.forget().await;
+    }
     Ok((consumers::find(client, &secret, shared).await?, Timestamp::now()))
 }
 

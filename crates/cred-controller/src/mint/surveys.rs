@@ -26,7 +26,7 @@ impl Surveys {
         Ok(survey)
     }
 
-    /// Frees the memory, since no other rotation may follow.
+    /// Frees the memory, when the last rotation ends.
     pub async fn forget(&self) {
         self.0.lock().await.take();
     }
