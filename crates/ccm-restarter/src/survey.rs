@@ -11,7 +11,7 @@ impl Pass<'_> {
     /// Reads and compares the sources. `None` if there is nothing to follow.
     pub async fn survey(&mut self, before: &Baseline) -> rest::Result<Option<Survey>> {
         let (scope, sources) = (&self.entry.scope, &self.term.sources);
-        let always = self.usages(before).await?;
+        let (always, unread) = self.usages(before).await?;
         let searched = scope.if_matched.iter().filter(|(source, _)| !always.contains_key(source));
         let mut survey = Survey::default();
         for (source, usage) in always.iter().chain(searched).filter(|(it, _)| !scope.excluded.contains(it)) {
@@ -25,7 +25,8 @@ impl Pass<'_> {
             }
         }
         // A source that is known by a pattern, or through a configuration that has gone, can drop out of sight.
-        let has_gone = |config: &Source| survey.missing.contains(&config.to_string());
+        let has_gone =
+            |config: &Source| unread.contains(config) || survey.missing.contains(&config.to_string());
         let config_gone = scope.vsphere_configs.iter().any(has_gone);
         survey.keep_departed(before, |source| {
             let was_named = config_gone && source.kind == SourceKind::Secret;
@@ -44,8 +45,9 @@ impl Pass<'_> {
         Ok((!follows_nothing).then_some(survey))
     }
 
-    /// The sources that are followed now, those that other objects name included.
-    async fn usages(&mut self, before: &Baseline) -> rest::Result<Usages> {
+    /// The sources that are followed now, those that other objects name included. Also the known
+    /// configurations that were gone just now, and so named nothing: they may be back by the next read.
+    async fn usages(&mut self, before: &Baseline) -> rest::Result<(Usages, Vec<Source>)> {
         let Scope { always, if_requested, patterns, vsphere_configs, problems, .. } = &self.entry.scope;
         let (term, mut problems) = (self.term, problems.clone());
         // To revoke a credential is to delete its Secret, and the baseline must outlast that.
@@ -58,8 +60,12 @@ impl Pass<'_> {
         for source in term.sources.matching(self.id, patterns).await? {
             read_through_api(&mut usages, source);
         }
+        let mut unread = Vec::new();
         for config in vsphere_configs {
             let reading = term.sources.read(self.id, config).await?;
+            if reading.is_none() && before.contains_key(&config.to_string()) {
+                unread.push(config.clone());
+            }
             for secret in reading.iter().flat_map(|contents| &contents.vsphere_secrets) {
                 match refusal(&self.id.key.namespace, secret, term.settings) {
                     None => read_through_api(&mut usages, secret.clone()),
@@ -68,6 +74,6 @@ impl Pass<'_> {
             }
         }
         self.memory.report.standing("BadAnnotation", problems);
-        Ok(usages)
+        Ok((usages, unread))
     }
 }
