@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 
+use super::Breach;
+use super::course::Course;
 use super::point::{self, Fault, Point};
-use super::{Breach, Lane, Life, Subject};
+use super::trial::{self, Recording};
+use crate::PATIENCE;
 
 /// Which points to run.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +22,7 @@ pub struct Choice {
     pub seed: u64,
     /// Print their names and run none.
     pub list: bool,
-    /// In place of [`crate::PATIENCE`].
+    /// In place of [`PATIENCE`].
     pub patience: Option<Duration>,
 }
 
@@ -36,7 +39,7 @@ impl Choice {
 
 #[derive(Debug, Default)]
 pub struct Report {
-    /// Of the clean runs.
+    /// Those of the clean runs that get faults.
     pub writes: usize,
     pub points: usize,
     pub passed: usize,
@@ -52,73 +55,107 @@ impl Report {
     }
 }
 
-/// Runs this many lanes, and prints a line for each point.
-pub async fn explore<C: Subject>(lanes: usize, choice: &Choice) -> Report {
-    let mut lanes = join_all((0..lanes).map(|_| Lane::<C>::start())).await;
-    lanes.iter_mut().for_each(|lane| lane.patience = choice.patience.unwrap_or(lane.patience));
-    let (report, clean) = (RefCell::new(Report::default()), RefCell::new(BTreeMap::new()));
-    let life_name = |life: Life| format!("{}/{}", C::NAME, life.name());
-    let lives = RefCell::new(Life::EXPLORED.into_iter().filter(|life| choice.wants(&life_name(*life))));
-    let next_life = || lives.borrow_mut().next();
-    let record = async |lane: &mut Lane<C>| {
-        while let Some(life) = next_life() {
-            match lane.record(life).await {
-                Ok(recording) => drop(clean.borrow_mut().insert(life, recording)),
-                Err(breach) => {
-                    report.borrow_mut().breach(life_name(life), breach);
-                    lane.reset().await;
-                }
-            }
-        }
-    };
-    join_all(lanes.iter_mut().map(|lane| record(lane))).await;
+/// The clean run of each life cycle.
+type Recordings<L> = BTreeMap<<L as Course>::Life, Recording>;
+type Place<L> = (<L as Course>::Life, Point);
 
-    let (clean, name) = (clean.into_inner(), |point: &Point| format!("{}/{point}", C::NAME));
-    let mut points: Vec<Point> =
-        clean.iter().flat_map(|(life, run)| point::points(*life, &run.writes, C::API_ERROR)).collect();
-    points.retain(|point| choice.wants(&name(point)));
-    if let Some(count) = choice.sample {
-        points.retain(|point| point.fault != Fault::ApiRestart);
-        points.sort_by_key(name);
-        fastrand::Rng::with_seed(choice.seed).shuffle(&mut points);
-        points.truncate(count);
-    }
+fn life_name<L: Course>(life: L::Life) -> String {
+    format!("{}/{}", L::NAME, point::name(life))
+}
+
+fn point_name<L: Course>((life, point): &Place<L>) -> String {
+    format!("{}/{point}", life_name::<L>(*life))
+}
+
+pub(super) async fn explore<L: Course>(start: impl AsyncFn() -> L, lanes: usize, choice: &Choice) -> Report {
+    let mut lanes = join_all((0..lanes).map(|_| start())).await;
+    lanes.iter_mut().for_each(|lane| *lane.patience() = choice.patience.unwrap_or(PATIENCE));
+    let report = RefCell::new(Report::default());
+    let clean = record(&mut lanes, choice, &report).await;
+    let points = choose::<L>(&clean, choice);
     report.borrow_mut().writes = clean.values().map(|run| run.writes.len()).sum();
     report.borrow_mut().points = points.len();
     if choice.list {
-        points.drain(..).for_each(|point| println!("{}", name(&point)));
+        points.iter().for_each(|point| println!("{}", point_name::<L>(point)));
+    } else {
+        let points = RefCell::new(points);
+        join_all(lanes.iter_mut().map(|lane| work(lane, &points, &clean, &report))).await;
     }
+    report.into_inner()
+}
 
-    let points = RefCell::new(points);
-    let next_point = |lane: &Lane<C>| {
-        let mut points = points.borrow_mut();
-        let nearest = points.iter().position(|point| point.life.start() == lane.state).unwrap_or(0);
-        (!points.is_empty()).then(|| points.remove(nearest))
-    };
-    let work = async |lane: &mut Lane<C>| {
-        while let Some(point) = next_point(lane) {
-            let (start, mut outcome) = (Instant::now(), Ok(false));
-            for _ in 0..3 {
-                if matches!(outcome, Ok(false)) {
-                    outcome = lane.attempt(&point, &clean[&point.life]).await;
-                }
-            }
-            match outcome {
-                Ok(true) => {
-                    println!("ok {} ({:.0?})", name(&point), start.elapsed());
-                    report.borrow_mut().passed += 1;
-                }
-                Ok(false) => {
-                    println!("not reached {}", name(&point));
-                    report.borrow_mut().unreached.push(name(&point));
+async fn record<L: Course>(lanes: &mut [L], choice: &Choice, report: &RefCell<Report>) -> Recordings<L> {
+    let lives = RefCell::new(L::LIVES.iter().copied().filter(|life| choice.wants(&life_name::<L>(*life))));
+    let next_life = || lives.borrow_mut().next();
+    let record = async |lane: &mut L| {
+        let mut clean = Vec::new();
+        while let Some(life) = next_life() {
+            match trial::record(lane, life).await {
+                Ok(mut recording) => {
+                    recording.writes.retain(|write| L::explores(life, write));
+                    clean.push((life, recording));
                 }
                 Err(breach) => {
-                    report.borrow_mut().breach(name(&point), breach);
-                    lane.reset().await;
+                    report.borrow_mut().breach(life_name::<L>(life), breach);
+                    lane.clear().await;
                 }
             }
         }
+        clean
     };
-    join_all(lanes.iter_mut().map(|lane| work(lane))).await;
-    report.into_inner()
+    join_all(lanes.iter_mut().map(|lane| record(lane))).await.into_iter().flatten().collect()
+}
+
+fn choose<L: Course>(clean: &Recordings<L>, choice: &Choice) -> Vec<Place<L>> {
+    let mut points: Vec<Place<L>> = Vec::new();
+    for (life, run) in clean {
+        let is_met =
+            |point: &Point| point.write.as_ref().is_none_or(|write| L::meets(*life, write, point.fault));
+        points.extend(point::points(&run.writes).into_iter().filter(is_met).map(|point| (*life, point)));
+    }
+    points.retain(|point| choice.wants(&point_name::<L>(point)));
+    if let Some(count) = choice.sample {
+        points.retain(|(_, point)| point.fault != Fault::ApiRestart);
+        points.sort_by_key(point_name::<L>);
+        fastrand::Rng::with_seed(choice.seed).shuffle(&mut points);
+        points.truncate(count);
+    }
+    points
+}
+
+/// Runs points until none is left, first those that can start from the lane's state.
+async fn work<L: Course>(
+    lane: &mut L,
+    points: &RefCell<Vec<Place<L>>>,
+    clean: &Recordings<L>,
+    report: &RefCell<Report>,
+) {
+    let next_point = |lane: &L| {
+        let mut points = points.borrow_mut();
+        let nearest = points.iter().position(|(life, _)| lane.step_towards(*life).is_none()).unwrap_or(0);
+        (!points.is_empty()).then(|| points.remove(nearest))
+    };
+    while let Some(place) = next_point(lane) {
+        let (name, (life, point)) = (point_name::<L>(&place), place);
+        let (start, mut outcome) = (Instant::now(), Ok(false));
+        for _ in 0..3 {
+            if matches!(outcome, Ok(false)) {
+                outcome = trial::attempt(lane, life, &point, &clean[&life]).await;
+            }
+        }
+        match outcome {
+            Ok(true) => {
+                println!("ok {name} ({:.0?})", start.elapsed());
+                report.borrow_mut().passed += 1;
+            }
+            Ok(false) => {
+                println!("not reached {name}");
+                report.borrow_mut().unreached.push(name);
+            }
+            Err(breach) => {
+                report.borrow_mut().breach(name, breach);
+                lane.clear().await;
+            }
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! The controllers' pods. A killed one is restarted in place, as by a kubelet.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 
 use super::promises::{Kept, Promise};
@@ -7,6 +9,7 @@ use crate::{Cluster, Controller, ControllerBuilder, Signal, metric};
 
 pub const CRED_LEASE: &str = "cloud-credential-operator-leader";
 pub const STATUS_LEASE: &str = "status-controller-leader";
+pub const RESTARTER_LEASE: &str = "ccm-restarter-leader";
 
 struct Pod {
     controller: Controller,
@@ -24,37 +27,39 @@ enum Fate {
 
 pub struct Fleet {
     cluster: Cluster,
-    cred: ControllerBuilder,
-    status: ControllerBuilder,
+    proxy_url: String,
+    /// By Lease.
+    builders: BTreeMap<&'static str, ControllerBuilder>,
     pods: Vec<Pod>,
     release: u32,
 }
 
 impl Fleet {
-    pub fn new(cluster: &Cluster, cred: ControllerBuilder, status: ControllerBuilder) -> Self {
+    pub fn new(cluster: &Cluster, proxy_url: String) -> Self {
+        Self { cluster: cluster.clone(), proxy_url, builders: BTreeMap::new(), pods: Vec::new(), release: 0 }
+    }
+
+    /// Says how to start the pods that stand for this Lease.
+    pub fn enlist(&mut self, lease: &'static str, builder: ControllerBuilder) {
         // No renewal falls within a trial, and no trial can be saved by a Lease that expires.
-        let lasting = |builder: ControllerBuilder| {
-            builder.args(["--lease-duration=6h", "--renew-deadline=4h", "--renew-every=2h"])
-        };
-        Self {
-            cluster: cluster.clone(),
-            cred: lasting(cred),
-            status: lasting(status),
-            pods: Vec::new(),
-            release: 0,
-        }
+        let lasting = builder.args(["--lease-duration=6h", "--renew-deadline=4h", "--renew-every=2h"]);
+        self.builders.insert(lease, lasting.via(&self.proxy_url));
     }
 
     pub fn version(&self) -> String {
         format!("1.{}.0", self.release)
     }
 
-    /// Starts a pod that stands for this Lease, and waits until it is ready.
-    pub async fn add(&mut self, lease: &'static str) {
-        let builder = if lease == CRED_LEASE { &self.cred } else { &self.status };
-        let controller = builder.clone().env("RELEASE_VERSION", self.version()).start().await;
-        controller.ready().await;
+    /// Starts a pod that stands for this Lease.
+    pub async fn launch(&mut self, lease: &'static str) {
+        let controller = self.builders[lease].clone().env("RELEASE_VERSION", self.version()).start().await;
         self.pods.push(Pod { controller, lease, fate: Fate::Stays });
+    }
+
+    /// [`Self::launch`], and waits until it is ready.
+    pub async fn add(&mut self, lease: &'static str) {
+        self.launch(lease).await;
+        self.pods.last().expect("the new pod").controller.ready().await;
     }
 
     /// Starts a standby, and then ends the pods that were there before.
@@ -66,30 +71,35 @@ impl Fleet {
         self.pods[..old].iter_mut().for_each(|pod| pod.fate = Fate::Condemned);
     }
 
-    pub async fn upgrade(&mut self) {
+    pub async fn upgrade(&mut self, leases: &[&'static str]) {
         self.release += 1;
-        self.replace(&[CRED_LEASE, STATUS_LEASE]).await;
+        self.replace(leases).await;
     }
 
     pub fn end_all(&mut self, lease: &str) {
         self.pods.iter_mut().filter(|pod| pod.lease == lease).for_each(|pod| pod.fate = Fate::Condemned);
     }
 
-    /// Leaves `cred-controller` with its leader alone.
-    pub async fn remove_standbys(&mut self) {
-        let leader = self.holder(CRED_LEASE).await.expect("a leader");
-        self.pods.retain(|pod| pod.lease != CRED_LEASE || pod.controller.pod_name() == leader);
+    pub async fn remove_standbys(&mut self, lease: &str) {
+        let leader = self.holder(lease).await.expect("a leader");
+        self.pods.retain(|pod| pod.lease != lease || pod.controller.pod_name() == leader);
     }
 
-    pub async fn ensure_standby(&mut self) {
-        if self.pods.iter().filter(|pod| pod.lease == CRED_LEASE).count() < 2 {
-            self.add(CRED_LEASE).await;
+    pub async fn ensure_standby(&mut self, lease: &'static str) {
+        if self.pods.iter().filter(|pod| pod.lease == lease).count() < 2 {
+            self.add(lease).await;
         }
+    }
+
+    /// Kills the pods that stand for this Lease, and deletes it.
+    pub async fn remove(&mut self, lease: &str) {
+        self.pods.retain(|pod| pod.lease != lease);
+        self.cluster.delete("Lease", lease).await;
     }
 
     pub async fn clear(&mut self) {
         self.pods.clear();
-        for lease in [CRED_LEASE, STATUS_LEASE] {
+        for lease in self.builders.keys() {
             self.cluster.delete("Lease", lease).await;
         }
     }
@@ -139,19 +149,18 @@ impl Fleet {
         Ok(self.pods.iter().all(|pod| pod.fate == Fate::Stays))
     }
 
-    /// Whether `cred-controller` has a leader that has been at work. Its standby must not have called the cloud.
-    pub async fn is_led(&self) -> Kept<bool> {
-        let (holder, mut led) = (self.holder(CRED_LEASE).await.unwrap_or_default(), false);
-        for Pod { controller, .. } in
-            self.pods.iter().filter(|pod| pod.lease == CRED_LEASE && !holder.is_empty())
-        {
+    /// Whether the Lease has a leader that has been at work, as the metric `work` tells. No standby may have been.
+    pub async fn is_led(&self, lease: &str, work: &str) -> Kept<bool> {
+        let Ok(holder) = self.holder(lease).await else { return Ok(false) };
+        let mut led = false;
+        for Pod { controller, .. } in self.pods.iter().filter(|pod| pod.lease == lease) {
             let metrics = controller.metrics().await.unwrap_or_default();
             let counted = |name| metric(&metrics, name).is_some_and(|count| count > 0.0);
             if controller.pod_name() == holder {
-                led = counted("keyturn_leader") && counted("keyturn_cloud_calls_total");
-            } else if counted("keyturn_cloud_calls_total") {
+                led = counted("keyturn_leader") && counted(work);
+            } else if counted(work) {
                 return Err(
-                    Promise::OneWriter.broken(format!("standby {} called the cloud", controller.pod_name()))
+                    Promise::OneWriter.broken(format!("standby {} has {work}", controller.pod_name()))
                 );
             }
         }

@@ -1,19 +1,20 @@
 //! Records the writes of each life cycle, repeats it with a fault at every one, and checks the
 //! design's promises from outside. `docs/chaos.md` describes the method.
 
+mod course;
+mod credentials;
 mod explorer;
 mod fleet;
+mod harness;
 mod injection;
-mod lane;
-mod life;
 mod point;
 mod promises;
+mod restarts;
 mod snapshot;
-mod subject;
 mod trial;
+mod workload;
 
-pub use self::explorer::{Choice, Report, explore};
-pub use self::lane::Lane;
-pub use self::life::Life;
+pub use self::credentials::{Lane, Life, Subject, explore};
+pub use self::explorer::{Choice, Report};
 pub use self::promises::{Breach, Promise};
-pub use self::subject::Subject;
+pub use self::restarts::{RestarterLane, RestarterLife, explore_restarter};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::Life;
+use super::workload::{RESTARTER_KEY, WORKLOAD};
 use crate::{APP, Call};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,12 +12,26 @@ pub enum Side {
     Cloud,
 }
 
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Api, Self::Cloud];
+}
+
 /// The `nth` write of its kind in a life cycle, which other writes may overtake without renaming it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub side: Side,
     pub kind: String,
     pub nth: usize,
+}
+
+impl Write {
+    pub fn is_event(&self) -> bool {
+        self.kind.ends_with("-event")
+    }
+
+    pub fn creates(&self) -> bool {
+        self.kind.contains("create")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +58,6 @@ pub enum Fault {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Point {
-    pub life: Life,
     /// `None` is the start of the life cycle.
     pub write: Option<Write>,
     pub fault: Fault,
@@ -54,12 +67,22 @@ impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place =
             self.write.as_ref().map_or("start".into(), |write| format!("{}.{}", write.kind, write.nth));
-        write!(f, "{}/{place}/{}", self.life.name(), slug(&format!("{:?}", self.fault)))
+        write!(f, "{place}/{}", name(self.fault))
     }
 }
 
+/// Of a fault or a life cycle.
+pub fn name(variant: impl fmt::Debug) -> String {
+    slug(&format!("{variant:?}"))
+}
+
+/// Of a call to the API server, without any subresource.
+pub fn resource(call: &Call) -> &str {
+    call.op.split([' ', '/']).nth(1).unwrap_or_default()
+}
+
 /// `CreateUser` and `create users` become `create-user` and `create-users`.
-pub fn slug(text: &str) -> String {
+fn slug(text: &str) -> String {
     let mut slug = String::new();
     for letter in text.chars() {
         if !letter.is_ascii_lowercase() && !slug.is_empty() && !slug.ends_with('-') {
@@ -77,11 +100,16 @@ pub fn kind(side: Side, call: &Call) -> String {
         _ if side == Side::Cloud => return slug(&call.op),
         "secrets" if call.target.starts_with("kube-system/") => "root",
         "secrets" if call.target.starts_with(&format!("{APP}/")) => "secret",
+        "secrets" if call.target.ends_with(RESTARTER_KEY) => "key",
         "secrets" => "record",
+        "configmaps" => "state",
+        "deployments" => "workload",
+        "pods/eviction" => "eviction",
         "credentialsrequests" => "request",
         "credentialsrequests/status" => "status",
         "leases" if call.target.contains("status-controller") => "status-lease",
         "leases" => "lease",
+        "events" if call.target.starts_with(&format!("{APP}/{WORKLOAD}")) => "workload-event",
         "events" => "event",
         other => other,
     };
@@ -100,34 +128,29 @@ pub fn number(calls: &[(Side, Call)]) -> Vec<Write> {
     numbered.collect()
 }
 
-/// A write to the API server gets one of the three errors, `api_error`, and a write to the cloud gets all.
-pub fn points(life: Life, writes: &[Write], api_error: Fault) -> Vec<Point> {
+/// Every fault that could befall a run with these writes.
+pub fn points(writes: &[Write]) -> Vec<Point> {
     let mut points =
-        Vec::from([Fault::SecretsLag, Fault::EventsMissed].map(|fault| Point { life, write: None, fault }));
-    let work: Vec<&Write> = writes.iter().filter(|write| write.kind != "create-event").collect();
+        Vec::from([Fault::SecretsLag, Fault::EventsMissed].map(|fault| Point { write: None, fault }));
+    let work: Vec<&Write> = writes.iter().filter(|write| !write.is_event()).collect();
     for write in writes {
-        let (is_work, creates) = (work.contains(&write), write.kind.contains("create"));
         let (is_first, is_middle) = (work.first() == Some(&write), work.get(work.len() / 2) == Some(&write));
-        let meets = |error| is_work && (write.side == Side::Cloud || error == api_error);
+        let creates_in_cloud = write.creates() && write.side == Side::Cloud;
         let faults = [
             (Fault::KillBefore, true),
             (Fault::KillAfter, true),
             (Fault::LostAnswer, true),
-            (Fault::Throttled, meets(Fault::Throttled)),
-            (Fault::ServerError, meets(Fault::ServerError)),
-            // To a create, 409 would be the lie that the object exists.
-            (Fault::Conflict, meets(Fault::Conflict) && !creates),
-            (Fault::ShownLate, creates && write.side == Side::Cloud),
-            (Fault::LostAndShownLate, creates && write.side == Side::Cloud),
+            (Fault::Throttled, true),
+            (Fault::ServerError, true),
+            (Fault::Conflict, true),
+            (Fault::ShownLate, creates_in_cloud),
+            (Fault::LostAndShownLate, creates_in_cloud),
             (Fault::WatchesLag, is_first || is_middle),
             (Fault::WatchesExpire, is_middle),
-            (
-                Fault::ApiRestart,
-                is_middle && matches!(life, Life::Mint | Life::Rotate | Life::ToPassthrough | Life::Delete),
-            ),
+            (Fault::ApiRestart, is_middle),
         ];
         let faults = faults.into_iter().filter(|(_, applies)| *applies);
-        points.extend(faults.map(|(fault, _)| Point { life, write: Some(write.clone()), fault }));
+        points.extend(faults.map(|(fault, _)| Point { write: Some(write.clone()), fault }));
     }
     points
 }
@@ -153,11 +176,10 @@ mod tests {
             (Side::Api, call("patch secrets", "app/a", 200)),
         ]);
         assert_eq!(writes.len(), 4);
-        let names: Vec<String> =
-            points(Life::Rotate, &writes, Fault::Conflict).iter().map(Point::to_string).collect();
+        let names: Vec<String> = points(&writes).iter().map(Point::to_string).collect();
         for write in ["patch-secret.1", "create-access-key.1", "patch-record.1", "patch-secret.2"] {
             for fault in ["kill-before", "kill-after", "lost-answer"] {
-                assert!(names.contains(&format!("rotate/{write}/{fault}")), "{write} {fault}: {names:?}");
+                assert!(names.contains(&format!("{write}/{fault}")), "{write} {fault}: {names:?}");
             }
         }
     }

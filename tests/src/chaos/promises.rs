@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use crate::{APP, Call, HOME};
+use crate::Call;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Promise {
@@ -14,6 +14,12 @@ pub enum Promise {
     SameEnd,
     Quiet,
     KeepsRunning,
+    /// No pod outlives a change of what it consumes.
+    ChangeTakenUp,
+    /// A change costs one rollout, or one eviction of each pod, and nothing else costs any.
+    OneRestart,
+    /// A restart takes at most one pod out of service.
+    OneAtATime,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +36,14 @@ impl Promise {
     pub(super) fn broken(self, evidence: impl fmt::Display) -> Breach {
         Breach { promise: self, evidence: format!("{evidence:#}"), trace: String::new() }
     }
+
+    pub(super) fn untouched_unless(allowed: bool, write: &Call) -> Kept {
+        if allowed {
+            Ok(())
+        } else {
+            Err(Self::ForeignUntouched.broken(format!("{} {}", write.op, write.target)))
+        }
+    }
 }
 
 impl fmt::Display for Breach {
@@ -43,9 +57,9 @@ impl fmt::Display for Breach {
 pub struct Writers(HashMap<String, BTreeSet<String>>);
 
 impl Writers {
-    /// Takes the API server's calls in their order of arrival.
+    /// Takes the API server's writes in their order of arrival.
     pub fn check(&mut self, call: &Call) -> Kept {
-        if call.write && call.op.ends_with(" leases") {
+        if call.op.ends_with(" leases") {
             let holders = self.0.entry(call.target.clone()).or_default();
             match call.status {
                 Some(..300) => *holders = BTreeSet::from([call.caller.clone()]),
@@ -53,24 +67,10 @@ impl Writers {
                 None => drop(holders.insert(call.caller.clone())),
                 Some(_) => {}
             }
-        } else if call.write && !self.0.values().any(|holders| holders.contains(&call.caller)) {
+        } else if !self.0.values().any(|holders| holders.contains(&call.caller)) {
             return Err(Promise::OneWriter.broken(format!("{} {} came from a standby", call.op, call.target)));
         }
         Ok(())
-    }
-}
-
-/// Whether a call to the API server keeps to the objects of this request and to Keyturn's own.
-pub fn check_reach(call: &Call, request: &str, root: &str) -> Kept {
-    let under = |namespace: &str, name: &str| call.target.starts_with(&format!("{namespace}/{name}"));
-    let allowed = match call.op.split([' ', '/']).nth(1).unwrap_or_default() {
-        "secrets" => under(APP, request) || under(HOME, "keyturn-rotation-") || call.target == root,
-        "credentialsrequests" => under(HOME, request),
-        resource => ["leases", "events", "clusteroperators"].contains(&resource),
-    };
-    match call.write && !allowed {
-        true => Err(Promise::ForeignUntouched.broken(format!("{} {}", call.op, call.target))),
-        false => Ok(()),
     }
 }
 
@@ -90,12 +90,5 @@ mod tests {
         assert!(allows("a", "create leases", 201) && allows("b", "update leases", 409));
         assert!(allows("a", "patch secrets", 200) && !allows("b", "patch secrets", 200));
         assert!(allows("b", "update leases", 200) && !allows("a", "patch secrets", 409));
-    }
-
-    #[test]
-    fn a_write_to_another_object_is_out_of_reach() {
-        let allows = |op, target| check_reach(&write("a", op, target, 200), "c1", "kube-system/root").is_ok();
-        assert!(allows("delete secrets", "app/c1") && allows("patch secrets", "kube-system/root"));
-        assert!(!allows("delete secrets", "app/other") && !allows("patch configmaps", "app/c1"));
     }
 }

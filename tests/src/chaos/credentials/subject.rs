@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::point::Fault;
+use crate::chaos::point::Fault;
 use crate::{Aws, Call, Cloud, Data, Gcp, OpenStack, aws, gcp, openstack};
 
 #[async_trait]

@@ -1,6 +1,4 @@
-//! The life cycles, as moves between a few states.
-//!
-//! A trial that passes leaves its lane in a known state, so the next one needs little or no setting up.
+//! The life cycles of a request, as moves between a few states.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -12,6 +10,8 @@ pub enum State {
     Copied,
     /// Minted, with `status-controller` running.
     Reported,
+    /// Minted, with `ccm-restarter` following the consumer.
+    Followed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,13 +27,17 @@ pub enum Life {
     Restart,
     Version,
     Delete,
+    RotateAndRestart,
     // These only lead from one state to another, and get no faults.
     Undo,
     StartReporting,
     StopReporting,
+    StartFollowing,
+    StopFollowing,
 }
 
 impl Life {
+    /// Those that need no restarter.
     pub const EXPLORED: [Self; 11] = [
         Self::Mint,
         Self::Edit,
@@ -48,8 +52,15 @@ impl Life {
         Self::Delete,
     ];
 
+    /// All that get faults.
+    pub(super) const ALL: [Self; 12] = {
+        let mut all = [Self::RotateAndRestart; 12];
+        all.split_at_mut(Self::EXPLORED.len()).0.copy_from_slice(&Self::EXPLORED);
+        all
+    };
+
     pub fn name(self) -> String {
-        super::point::slug(&format!("{self:?}"))
+        crate::chaos::point::name(self)
     }
 
     pub(super) fn start(self) -> State {
@@ -57,6 +68,7 @@ impl Life {
             Self::Mint => State::Absent,
             Self::NewRoot | Self::ToMint => State::Copied,
             Self::Version => State::Reported,
+            Self::RotateAndRestart => State::Followed,
             _ => State::Minted,
         }
     }
@@ -68,6 +80,7 @@ impl Life {
             Self::Rename => State::Renamed,
             Self::ToPassthrough | Self::NewRoot => State::Copied,
             Self::Version | Self::StartReporting => State::Reported,
+            Self::RotateAndRestart | Self::StartFollowing => State::Followed,
             _ => State::Minted,
         }
     }
@@ -76,7 +89,13 @@ impl Life {
     pub(super) fn publishes(self) -> bool {
         matches!(
             self,
-            Self::Mint | Self::Rotate | Self::Revoke | Self::ToPassthrough | Self::NewRoot | Self::ToMint
+            Self::Mint
+                | Self::Rotate
+                | Self::RotateAndRestart
+                | Self::Revoke
+                | Self::ToPassthrough
+                | Self::NewRoot
+                | Self::ToMint
         )
     }
 
@@ -94,9 +113,11 @@ impl State {
             (Self::Absent, _) => Life::Mint,
             (Self::Copied, _) => Life::ToMint,
             (Self::Reported, _) => Life::StopReporting,
+            (Self::Followed, _) => Life::StopFollowing,
             (Self::Edited | Self::Renamed, _) => Life::Undo,
             (_, Self::Absent) => Life::Delete,
             (_, Self::Copied) => Life::ToPassthrough,
+            (_, Self::Followed) => Life::StartFollowing,
             (Self::Minted, _) => Life::StartReporting,
         })
     }

@@ -1,0 +1,130 @@
+//! The pod that holds the credential, and whoever replaces it: a user, or a Deployment's controller.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{Lane, Life, Subject};
+use crate::chaos::fleet::RESTARTER_LEASE;
+use crate::chaos::workload::{self, WORKLOAD};
+use crate::{APP, Data, REQUEST, condition, object, within};
+
+/// A pod that read the Secret into its environment when it was created.
+pub struct Consumer {
+    pub pod: String,
+    pub secret: String,
+    pub holds: Data,
+}
+
+/// The consumer's owner, while `ccm-restarter` runs.
+pub struct Deployment {
+    pub name: String,
+    /// Counted since its creation, and since the start of this trial.
+    pub rollouts: u32,
+    pub new_rollouts: u32,
+}
+
+impl Deployment {
+    pub fn key(&self) -> String {
+        format!("{APP}/{}", self.name)
+    }
+}
+
+impl<C: Subject> Lane<C> {
+    /// Tries the published credential and the consumer's against the cloud.
+    pub(super) async fn try_credentials(&mut self, life: Life) -> Result<()> {
+        if life == Life::Delete {
+            return Ok(());
+        }
+        let published = within(self.patience, || self.published()).await?;
+        let promised = !life.begins_empty() || !self.new_keys.is_empty();
+        ensure!(!promised || !published.is_empty(), "no Secret is published");
+        let ids = published.iter().filter_map(|(_, data)| C::key_id(data));
+        self.new_keys.extend(ids.filter(|id| Some(id) != self.first_key.as_ref()));
+        let consumer = self.consumer.as_ref().filter(|_| !life.begins_empty());
+        let held = consumer.map(|consumer| (&consumer.pod, &consumer.holds));
+        let mut tried: Vec<&Data> = Vec::new();
+        for (name, data) in published.iter().map(|(name, data)| (name, data)).chain(held) {
+            if !tried.contains(&data) {
+                self.rig.cloud.works(data).await.with_context(|| format!("the cloud refuses {name}"))?;
+                tried.push(data);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the consumer if that is due. Returns whether a rotation goes on.
+    pub(super) async fn serve_rotation(&mut self) -> bool {
+        let request = self.rig.get(REQUEST, &self.name).await.unwrap_or_default();
+        let rotating = condition(&request, "Rotating");
+        let message = rotating["message"].as_str().unwrap_or_default();
+        let is_awaited = self.consumer.as_ref().is_some_and(|consumer| message.contains(&consumer.pod));
+        if self.deployment.is_some() {
+            self.roll_out().await;
+        } else if rotating["status"] == "True" && is_awaited {
+            // A pod of the publication's own second counts as older than it.
+            let past = jiff::Timestamp::now().subsec_millisecond().unsigned_abs();
+            tokio::time::sleep(Duration::from_millis((1000 - past).into())).await;
+            self.replace_consumer().await;
+        }
+        rotating["status"] == "True"
+    }
+
+    /// Gives the consumer an owner, which `ccm-restarter` follows.
+    pub(super) async fn start_following(&mut self) {
+        let name = self.unique(WORKLOAD);
+        self.rig.create(workload::manifest("Deployment", &name, 1, &self.name)).await;
+        self.deployment = Some(Deployment { name, rollouts: 0, new_rollouts: 0 });
+        self.roll_out().await;
+        self.harness.fleet.add(RESTARTER_LEASE).await;
+    }
+
+    pub(super) async fn stop_following(&mut self) {
+        self.harness.fleet.remove(RESTARTER_LEASE).await;
+        workload::erase_state(&self.rig).await;
+        if let Some(deployment) = self.deployment.take() {
+            self.rig.delete("Deployment", &deployment.key()).await;
+            self.replace_consumer().await;
+        }
+    }
+
+    /// Plays the Deployment's controller, which replaces the pod when the template has changed.
+    async fn roll_out(&mut self) {
+        let Some(deployment) = &mut self.deployment else { return };
+        let key = deployment.key();
+        let Ok(found) = self.rig.get("Deployment", &key).await else { return };
+        let (generation, observed) =
+            (&found["metadata"]["generation"], &found["status"]["observedGeneration"]);
+        if generation != observed {
+            let edits = generation.as_u64().unwrap_or(1) - observed.as_u64().unwrap_or(1);
+            deployment.rollouts += edits as u32;
+            deployment.new_rollouts += edits as u32;
+            self.replace_consumer().await;
+            let status = json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1});
+            self.rig.patch_status("Deployment", &key, status).await;
+        }
+    }
+
+    /// Replaces the consumer by one that has read the published Secret, or by none.
+    pub(super) async fn replace_consumer(&mut self) {
+        let published = within(self.patience, || self.published()).await.expect("list Secrets").pop();
+        let old = self.consumer.take();
+        if let Some((secret, holds)) = published {
+            let pod = format!("{APP}/{}", self.unique("consumer"));
+            let metadata = self.deployment.as_ref().map_or(json!({}), |Deployment { name, .. }| {
+                let owner = json!({
+                    "apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": true,
+                    "name": format!("{name}-hash"), "uid": name,
+                });
+                json!({"labels": {"app": name}, "ownerReferences": [owner]})
+            });
+            let rest = json!({"metadata": metadata, "spec": workload::pod_spec(&secret)});
+            self.rig.create(object("Pod", &pod, rest)).await;
+            self.consumer = Some(Consumer { pod, secret, holds });
+        }
+        if let Some(old) = old {
+            self.rig.delete("Pod", &old.pod).await;
+        }
+    }
+}

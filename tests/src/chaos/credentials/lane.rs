@@ -1,0 +1,284 @@
+//! One cluster and one cloud, on which the life cycles of a request run one after another.
+//!
+//! The answer to each write that could break the credential is held back while the credential is
+//! tried, so no gap is too short to be seen.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::consumer::{Consumer, Deployment};
+use super::life::{Life, State};
+use super::observation::{self, Foreign};
+use super::{Subject, lateness};
+use crate::chaos::course::Course;
+use crate::chaos::fleet::{CRED_LEASE, RESTARTER_LEASE, STATUS_LEASE};
+use crate::chaos::harness::Harness;
+use crate::chaos::injection::Caught;
+use crate::chaos::point::{self, Fault, Side, Write};
+use crate::chaos::promises::{Kept, Promise};
+use crate::chaos::snapshot::Snapshot;
+use crate::chaos::trial::{self, Recording};
+use crate::chaos::workload::{self, MOST_RESTARTS, WORKLOAD};
+use crate::{APP, Call, Data, HOME, PATIENCE, REQUEST, Request, Rig, Rule, eventually, key_of};
+
+pub struct Lane<C> {
+    pub(super) harness: Harness,
+    pub rig: Arc<Rig<C>>,
+    /// How long a life cycle may take to reach its end state.
+    pub patience: Duration,
+    state: State,
+    /// The root in use, and another that works.
+    pub(super) roots: [Data; 2],
+    pub(super) foreign: Foreign,
+    pub(super) consumer: Option<Consumer>,
+    pub(super) deployment: Option<Deployment>,
+    /// The id of the key that this trial began with, and of those that the Secret has held since.
+    pub(super) first_key: Option<String>,
+    pub(super) new_keys: BTreeSet<String>,
+    /// The name of the request. Each mint has a new one.
+    pub(super) name: String,
+    serial: u32,
+}
+
+impl<C: Subject> Lane<C> {
+    pub async fn start() -> Self {
+        let rig = Arc::new(Rig::start(C::populated()).await);
+        let mut harness = Harness::start(&rig, rig.cloud.faults().clone()).await;
+        // It spares each start the reading of the system's roots.
+        let cred = rig.cred_controller().env("SSL_CERT_FILE", rig.cloud_ca_file().display());
+        harness.fleet.enlist(CRED_LEASE, cred);
+        harness.fleet.enlist(STATUS_LEASE, rig.status_controller());
+        harness.fleet.enlist(RESTARTER_LEASE, rig.ccm_restarter().args(["--consumers"]));
+        let mut lane = Self {
+            roots: [rig.root.clone(), rig.cloud.new_root().await],
+            patience: PATIENCE,
+            state: State::Absent,
+            foreign: Foreign::default(),
+            consumer: None,
+            deployment: None,
+            first_key: None,
+            new_keys: BTreeSet::new(),
+            name: String::new(),
+            serial: 0,
+            harness,
+            rig,
+        };
+        lane.reset().await;
+        lane
+    }
+
+    /// Starts afresh. Whatever is left in the cloud counts as someone else's from now on.
+    pub async fn reset(&mut self) {
+        let rig = self.rig.clone();
+        self.harness.clear().await;
+        self.stop_following().await;
+        for request in rig.list(REQUEST, HOME).await.expect("list requests") {
+            rig.patch(REQUEST, &key_of(&request), json!({"metadata": {"finalizers": null}})).await;
+        }
+        for (kind, namespace) in
+            [(REQUEST, HOME), ("Secret", HOME), ("Secret", APP), ("Pod", APP), ("ClusterOperator", "")]
+        {
+            for found in rig.list(kind, namespace).await.expect("list what is left") {
+                rig.delete(kind, &key_of(&found)).await;
+            }
+        }
+        rig.set_mode("Mint").await;
+        rig.set_root(&self.roots[0]).await;
+        self.foreign = Foreign::plant(&rig).await;
+        (self.state, self.consumer) = (State::Absent, None);
+        self.harness.take_calls();
+        self.harness.fleet.add(CRED_LEASE).await;
+        eventually("there is a leader", || self.harness.fleet.holder(CRED_LEASE)).await;
+        rig.root_annotated("mint").await;
+        trial::judge(self).1.expect("a controller with no request keeps its promises");
+    }
+
+    /// Runs the life cycle without a fault. After a breach, the lane needs a [`Self::reset`].
+    pub async fn record(&mut self, life: Life) -> Kept<Recording> {
+        trial::record(self, life).await
+    }
+
+    pub(super) fn unique(&mut self, prefix: &str) -> String {
+        self.serial += 1;
+        format!("{prefix}{:05}", self.serial)
+    }
+
+    fn request(&self) -> Request {
+        self.rig.request(&self.name).annotation("keyturn.dev/min-overlap", "0s")
+    }
+}
+
+impl<C: Subject> Course for Lane<C> {
+    type Life = Life;
+
+    const NAME: &str = C::NAME;
+    const LIVES: &[Life] = &Life::ALL;
+    /// Longer than a controller's first retry takes to come.
+    const QUIET: Duration = Duration::from_secs(1);
+
+    async fn clear(&mut self) {
+        self.reset().await;
+    }
+
+    fn harness(&mut self) -> &mut Harness {
+        &mut self.harness
+    }
+
+    fn patience(&mut self) -> &mut Duration {
+        &mut self.patience
+    }
+
+    /// `rotate` covers the writes of `cred-controller`, so with the restarter only the restarter's get faults.
+    fn explores(life: Life, write: &Write) -> bool {
+        life != Life::RotateAndRestart || write.kind.ends_with("-state") || write.kind.contains(WORKLOAD)
+    }
+
+    /// A write to the API server gets one of the three errors, and a write to the cloud gets all.
+    fn meets(life: Life, write: &Write, fault: Fault) -> bool {
+        match fault {
+            // To a create, 409 would be the lie that the object exists.
+            Fault::Conflict if write.creates() => false,
+            Fault::Conflict | Fault::ServerError | Fault::Throttled => {
+                !write.is_event() && (write.side == Side::Cloud || fault == C::API_ERROR)
+            }
+            Fault::ApiRestart => matches!(
+                life,
+                Life::Mint | Life::Rotate | Life::RotateAndRestart | Life::ToPassthrough | Life::Delete
+            ),
+            _ => true,
+        }
+    }
+
+    fn show_late(&self, write: &Write, created: &Caught) -> Vec<Rule> {
+        let held = self.consumer.iter().map(|consumer| &consumer.holds);
+        let old_keys = self.roots.iter().chain(held).filter_map(C::key_id).collect();
+        lateness::rules::<C>(self.rig.cloud.faults(), old_keys, created, !write.kind.contains("key"))
+    }
+
+    fn step_towards(&self, life: Life) -> Option<Life> {
+        match self.deployment.as_ref().is_some_and(|deployment| deployment.rollouts >= MOST_RESTARTS) {
+            true => Some(Life::StopFollowing),
+            false => self.state.towards(life.start()),
+        }
+    }
+
+    async fn prepare(&mut self, life: Life) {
+        match life {
+            Life::Restart | Life::StartReporting => self.harness.fleet.remove_standbys(CRED_LEASE).await,
+            Life::Version | Life::StopReporting => {}
+            _ => self.harness.fleet.ensure_standby(CRED_LEASE).await,
+        }
+        self.first_key = self.consumer.as_ref().and_then(|consumer| C::key_id(&consumer.holds));
+        self.new_keys.clear();
+        self.deployment.iter_mut().for_each(|deployment| deployment.new_rollouts = 0);
+    }
+
+    async fn begin(&mut self, life: Life) {
+        let rig = self.rig.clone();
+        match life {
+            Life::Mint => {
+                self.name = self.unique("trial");
+                self.request().apply(&rig).await;
+            }
+            Life::Edit => {
+                let request = self.request().spec("providerSpec", rig.cloud.edited_spec());
+                request.annotation("keyturn.dev/secret-labels", r#"{"edited": "true"}"#).apply(&rig).await;
+            }
+            Life::Rename => {
+                drop(self.request().secret(&format!("{APP}/{}-renamed", self.name)).apply(&rig).await)
+            }
+            Life::Undo => drop(self.request().apply(&rig).await),
+            Life::Rotate | Life::RotateAndRestart => {
+                let value = self.unique("");
+                rig.annotate(REQUEST, &self.name, "keyturn.dev/rotate", value).await;
+            }
+            Life::Revoke => rig.delete("Secret", &format!("{APP}/{}", self.name)).await,
+            Life::ToPassthrough => rig.set_mode("Passthrough").await,
+            Life::ToMint => rig.set_mode("Mint").await,
+            Life::NewRoot => {
+                self.roots.swap(0, 1);
+                rig.set_root(&self.roots[0]).await;
+            }
+            Life::Restart => self.harness.fleet.replace(&[CRED_LEASE]).await,
+            Life::Version => self.harness.fleet.upgrade(&[CRED_LEASE, STATUS_LEASE]).await,
+            Life::StartReporting => self.harness.fleet.add(STATUS_LEASE).await,
+            Life::StopReporting => self.harness.fleet.end_all(STATUS_LEASE),
+            Life::StartFollowing => self.start_following().await,
+            Life::StopFollowing => self.stop_following().await,
+            Life::Delete => rig.delete(REQUEST, &self.name).await,
+        }
+    }
+
+    fn is_checkpoint(side: Side, call: &Call) -> bool {
+        match point::kind(side, call) {
+            kind if side == Side::Api => kind.ends_with("-secret"),
+            kind => !kind.contains("create"),
+        }
+    }
+
+    async fn inspect(&mut self, life: Life, write: &Call) -> Kept {
+        let tried = self.try_credentials(life).await.context(format!("after {} {}", write.op, write.target));
+        tried.map_err(|error| Promise::CredentialWorks.broken(error))
+    }
+
+    async fn serve(&mut self) -> bool {
+        self.serve_rotation().await
+    }
+
+    fn check_reach(&self, write: &Call) -> Kept {
+        let is_restart =
+            |deployment: &Deployment| workload::is_to_state(write) || write.target == deployment.key();
+        let allowed = is_within_reach(write, &self.name, self.rig.cloud.root_secret());
+        Promise::untouched_unless(allowed || self.deployment.as_ref().is_some_and(is_restart), write)
+    }
+
+    fn designed(life: Life) -> Snapshot {
+        observation::designed(life)
+    }
+
+    async fn observe(&self, life: Life) -> Kept<Snapshot> {
+        self.snapshot(life.end()).await
+    }
+
+    fn blame(found: &Snapshot, wanted: &Snapshot) -> Promise {
+        observation::blame(found, wanted)
+    }
+
+    async fn finish(&mut self, life: Life) -> Kept {
+        self.try_credentials(life).await.map_err(|error| Promise::CredentialWorks.broken(error))?;
+        let held = self.consumer.as_ref().map(|consumer| (consumer.secret.clone(), consumer.holds.clone()));
+        if self.published().await.expect("list Secrets").pop() != held {
+            self.replace_consumer().await;
+        }
+        self.state = life.end();
+        Ok(())
+    }
+}
+
+fn is_within_reach(write: &Call, request: &str, root: &str) -> bool {
+    let under = |namespace: &str, name: &str| write.target.starts_with(&format!("{namespace}/{name}"));
+    match point::resource(write) {
+        "secrets" => under(APP, request) || under(HOME, "keyturn-rotation-") || write.target == root,
+        "credentialsrequests" => under(HOME, request),
+        resource => ["leases", "events", "clusteroperators"].contains(&resource),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_to_another_object_is_out_of_reach() {
+        let allows = |op: &str, target: &str| {
+            let write = Call { op: op.into(), target: target.into(), ..Call::default() };
+            is_within_reach(&write, "c1", "kube-system/root")
+        };
+        assert!(allows("delete secrets", "app/c1") && allows("patch secrets", "kube-system/root"));
+        assert!(!allows("delete secrets", "app/other") && !allows("patch configmaps", "app/c1"));
+    }
+}

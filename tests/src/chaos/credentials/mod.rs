@@ -1,0 +1,18 @@
+//! The life cycles of a CredentialsRequest, on each cloud that mints.
+
+mod consumer;
+mod lane;
+mod lateness;
+mod life;
+mod observation;
+mod subject;
+
+pub use self::lane::Lane;
+pub use self::life::Life;
+pub use self::subject::Subject;
+use super::explorer::{self, Choice, Report};
+
+/// Runs this many lanes on one cloud, and prints a line for each point.
+pub async fn explore<C: Subject>(lanes: usize, choice: &Choice) -> Report {
+    explorer::explore(Lane::<C>::start, lanes, choice).await
+}

@@ -1,0 +1,197 @@
+//! What can be seen of a request and its cloud from outside, and what the design says it must be.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::life::State;
+use super::{Lane, Life, Subject};
+use crate::chaos::fleet::CRED_LEASE;
+use crate::chaos::promises::{Kept, Promise};
+use crate::chaos::snapshot::Snapshot;
+use crate::chaos::workload::{self, RESTARTER_KEY};
+use crate::{APP, Data, HOME, Identity, REQUEST, Rig, data_of};
+
+const HAND_MADE: &str = "hand-made";
+
+/// What was there before any request.
+#[derive(Default)]
+pub struct Foreign {
+    secret: Value,
+    identities: Vec<Identity>,
+    grants: BTreeSet<String>,
+}
+
+impl Foreign {
+    pub async fn plant<C: Subject>(rig: &Rig<C>) -> Self {
+        let key = format!("{APP}/{HAND_MADE}");
+        rig.put_secret(&key, [("note", "not for Keyturn")]).await;
+        let secret = rig.get("Secret", &key).await.expect("read a Secret");
+        Self { secret, identities: rig.cloud.identities().await, grants: rig.cloud.grants().await }
+    }
+}
+
+fn members(object: &Value) -> Vec<&String> {
+    object.as_object().into_iter().flatten().map(|(name, _)| name).collect()
+}
+
+fn true_conditions(object: &Value) -> Vec<&str> {
+    let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let raised = conditions.filter(|condition| condition["status"] == "True");
+    raised.filter_map(|condition| condition["type"].as_str()).collect()
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+impl<C: Subject> Lane<C> {
+    /// The name and data of each Secret that is published.
+    pub(super) async fn published(&self) -> Result<Vec<(String, Data)>> {
+        let mut secrets = self.rig.list("Secret", APP).await?;
+        secrets.retain(|secret| name_of(secret) != HAND_MADE);
+        Ok(secrets.iter().map(|secret| (name_of(secret).to_owned(), data_of(secret))).collect())
+    }
+
+    pub(super) async fn snapshot(&self, end: State) -> Kept<Snapshot> {
+        let is_led = self.harness.fleet.is_led(CRED_LEASE, "keyturn_cloud_calls_total").await?;
+        let list = async |kind, namespace| self.rig.list(kind, namespace).await.expect("list objects");
+        let (mut identities, grants) = (self.rig.cloud.identities().await, self.rig.cloud.grants().await);
+        let mut secrets = list("Secret", APP).await;
+        let root = self.rig.get("Secret", self.rig.cloud.root_secret()).await.expect("read the root");
+        self.check_foreign(&secrets, &root, &identities, &grants)?;
+        secrets.retain(|secret| name_of(secret) != HAND_MADE);
+        identities.retain(|identity| !self.foreign.identities.contains(identity));
+
+        let general = |text: &str| {
+            let names = identities.iter().flat_map(|it| [it.name.clone(), it.name.replace('-', "_")]);
+            names
+                .fold(text.to_owned(), |text, name| text.replace(&name, "IDENTITY"))
+                .replace(&self.name, "REQUEST")
+        };
+        let holder = |secret: &Value| match C::key_id(&data_of(secret)) {
+            id if id == C::key_id(&self.roots[0]) => "the root",
+            Some(id) if identities.iter().any(|identity| identity.keys.contains(&id)) => "its own key",
+            _ => "something else",
+        };
+        let form = |secret: &Value| {
+            let metadata = &secret["metadata"];
+            let state = metadata["annotations"]["keyturn.dev/state"].as_str().unwrap_or_default();
+            json!({
+                "keys": members(&secret["data"]),
+                "labels": metadata["labels"],
+                "annotations": members(&metadata["annotations"]),
+                "rotating": !serde_json::from_str::<Value>(state).unwrap_or_default()["rotation"].is_null(),
+            })
+        };
+        let status = |request: &Value| {
+            let (metadata, status) = (&request["metadata"], &request["status"]);
+            let mut named = members(&status["providerStatus"]);
+            named.retain(|name| !["apiVersion", "kind"].contains(&name.as_str()));
+            json!({
+                "provisioned": status["provisioned"] == true && status["lastSyncGeneration"] == metadata["generation"],
+                "conditions": true_conditions(request),
+                "names an identity": !named.is_empty(),
+                "finalizers": metadata["finalizers"],
+            })
+        };
+        let operators = if end == State::Reported { list("ClusterOperator", "").await } else { Vec::new() };
+        let operator = |operator: &Value| {
+            let mut conditions = true_conditions(operator);
+            conditions.retain(|kind| *kind != "Upgradeable");
+            let current = operator["status"]["versions"][0]["version"] == self.harness.fleet.version();
+            json!({"current": current, "conditions": conditions})
+        };
+        let records = list("Secret", HOME).await;
+        let owed = if end == State::Followed { workload::owed(&self.rig).await } else { json!([]) };
+        Ok(Snapshot::default().with([
+            ("keys of each identity", identities.iter().map(|identity| identity.keys.len()).collect()),
+            ("grants", grants.difference(&self.foreign.grants).map(|line| general(line)).collect()),
+            ("rotation records", records.iter().filter(|it| name_of(it) != RESTARTER_KEY).count().into()),
+            ("Secrets", secrets.iter().map(|secret| general(name_of(secret))).collect()),
+            ("Secrets hold", secrets.iter().map(holder).collect()),
+            (
+                "Secrets are edited",
+                secrets.iter().any(|it| it["metadata"]["labels"]["edited"] == "true").into(),
+            ),
+            ("Secrets' form", secrets.iter().map(form).collect()),
+            ("requests", list(REQUEST, HOME).await.iter().map(status).collect()),
+            ("root's mode", root["metadata"]["annotations"]["cloudcredential.openshift.io/mode"].clone()),
+            ("ClusterOperators", operators.iter().map(operator).collect()),
+            ("restarts owed", owed),
+            ("rollouts", self.deployment.as_ref().map_or(0, |deployment| deployment.new_rollouts).into()),
+            ("new credentials", self.new_keys.len().into()),
+            ("a leader is at work", is_led.into()),
+        ]))
+    }
+
+    fn check_foreign(
+        &self,
+        secrets: &[Value],
+        root: &Value,
+        identities: &[Identity],
+        grants: &BTreeSet<String>,
+    ) -> Kept {
+        let changed = if !secrets.iter().any(|secret| secret["metadata"] == self.foreign.secret["metadata"]) {
+            format!("Secret {HAND_MADE}")
+        } else if data_of(root) != self.roots[0] {
+            "the root's data".to_owned()
+        } else if let Some(identity) = self.foreign.identities.iter().find(|old| !identities.contains(old)) {
+            format!("identity {}", identity.name)
+        } else if let Some(grant) = self.foreign.grants.difference(grants).next() {
+            format!("grant {grant}")
+        } else {
+            return Ok(());
+        };
+        Err(Promise::ForeignUntouched.broken(format!("{changed} has changed or gone")))
+    }
+}
+
+pub fn designed(life: Life) -> Snapshot {
+    let state = life.end();
+    let (exists, minted) = (state != State::Absent, !matches!(state, State::Absent | State::Copied));
+    let only_if = |present: bool, value: Value| json!(Vec::from_iter(present.then_some(value)));
+    let request = json!({
+        "provisioned": true,
+        "conditions": [],
+        "names an identity": minted,
+        "finalizers": ["cloudcredential.openshift.io/deprovision"],
+    });
+    let facts = Snapshot::default().with([
+        ("keys of each identity", only_if(minted, json!(1))),
+        ("rotation records", json!(0)),
+        (
+            "Secrets",
+            only_if(exists, json!(if state == State::Renamed { "REQUEST-renamed" } else { "REQUEST" })),
+        ),
+        ("Secrets hold", only_if(exists, json!(if minted { "its own key" } else { "the root" }))),
+        ("Secrets are edited", json!(state == State::Edited)),
+        ("requests", only_if(exists, request)),
+        ("root's mode", json!(if state == State::Copied { "passthrough" } else { "mint" })),
+        (
+            "ClusterOperators",
+            only_if(state == State::Reported, json!({"current": true, "conditions": ["Available"]})),
+        ),
+        ("restarts owed", only_if(state == State::Followed, json!(false))),
+        ("rollouts", json!(usize::from(life == Life::RotateAndRestart))),
+        ("new credentials", json!(usize::from(life.publishes()))),
+        ("a leader is at work", json!(true)),
+    ]);
+    facts.with((!minted).then(|| ("grants", json!([]))))
+}
+
+pub fn blame(found: &Snapshot, wanted: &Snapshot) -> Promise {
+    let keys = |snapshot: &Snapshot| -> (usize, u64) {
+        let counts = snapshot["keys of each identity"].as_array().into_iter().flatten();
+        (counts.clone().count(), counts.filter_map(Value::as_u64).sum())
+    };
+    match found["rollouts"].as_u64().cmp(&wanted["rollouts"].as_u64()) {
+        // Without the rollout the old key rightly stays, so that is no leak.
+        Ordering::Less => Promise::ChangeTakenUp,
+        Ordering::Greater => Promise::OneRestart,
+        _ if keys(found).0 > keys(wanted).0 || keys(found).1 > keys(wanted).1 => Promise::NothingLeaks,
+        _ => Promise::SameEnd,
+    }
+}
