@@ -5,11 +5,13 @@
 
 mod cache;
 mod first_list;
+mod object;
 mod stream;
 
 pub use cache::{Cache, Changes};
 use kube::Client;
-pub use stream::{Event, Object};
+pub use object::Object;
+pub use stream::Event;
 
 use crate::kinds::Kind;
 

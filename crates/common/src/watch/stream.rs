@@ -1,22 +1,17 @@
 //! The endless stream of one watch.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::future::ready;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
 use kube::runtime::watcher;
-use kube::{Api, Client, Resource};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use kube::{Api, Client};
 
+use super::object::{Object, Raw};
 use super::{Watch, first_list};
 use crate::backoff::Backoff;
-use crate::{Key, kinds, rest};
+use crate::{kinds, rest};
 
 const AFTER_OUTAGE: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 const AFTER_REFUSAL: Backoff =
@@ -27,20 +22,6 @@ const CALM: Duration = Duration::from_secs(45);
 const ADMISSION: Duration = Duration::from_secs(1);
 /// Only a fallback: the CRD is watched too.
 const WITHOUT_CRD: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(600) };
-
-/// An object that has not been parsed yet.
-pub struct Object {
-    pub key: Key,
-    /// Its `resourceVersion`, or 0 if that is not a number.
-    pub version: u64,
-    json: Box<RawValue>,
-}
-
-impl Object {
-    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_str(self.json.get())
-    }
-}
 
 pub enum Event {
     /// A list begins. Whatever it does not name before [`Event::ListEnd`] has been deleted.
@@ -202,82 +183,6 @@ impl Source {
             tracing::warn!("{cause}; waiting for it");
         }
         vec![Event::Refused(cause)]
-    }
-}
-
-/// Just enough of an object for kube's watcher. `METADATA` picks the metadata-only API.
-#[derive(Clone)]
-struct Raw<const METADATA: bool> {
-    meta: ObjectMeta,
-    json: Box<RawValue>,
-}
-
-impl<const METADATA: bool> From<Raw<METADATA>> for Object {
-    fn from(Raw { meta, json }: Raw<METADATA>) -> Self {
-        Self {
-            key: Key::new(meta.namespace.unwrap_or_default(), meta.name.unwrap_or_default()),
-            version: meta.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0),
-            json,
-        }
-    }
-}
-
-impl<const METADATA: bool> fmt::Debug for Raw<METADATA> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.meta.name.fmt(f)
-    }
-}
-
-impl<'de, const METADATA: bool> Deserialize<'de> for Raw<METADATA> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Names,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Names {
-            name: Option<String>,
-            namespace: Option<String>,
-            resource_version: Option<String>,
-        }
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Head { metadata: Names { name, namespace, resource_version } } =
-            serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
-        Ok(Self { meta: ObjectMeta { name, namespace, resource_version, ..Default::default() }, json })
-    }
-}
-
-impl<const METADATA: bool> Resource for Raw<METADATA> {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        resource.kind.as_str().into()
-    }
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        resource.group.as_str().into()
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
-
-    fn metadata_api() -> bool {
-        METADATA
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
     }
 }
 
