@@ -67,6 +67,7 @@ impl Objects {
         };
         let objects = Self {
             requests: all(kinds::CREDENTIALS_REQUEST)
+                .first_from_cache()
                 .cache_with(move |request| Some(request).filter(&in_reach)),
             secrets: all(kinds::SECRET).labels(&format!("{OWNER_LABEL}=true")).first_from_cache().cache(),
             records: Watch::new(&shell.client, kinds::SECRET, &shell.namespace).labels(record::LABEL).cache(),

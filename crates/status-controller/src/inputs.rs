@@ -19,8 +19,9 @@ use crate::OPERATOR;
 use crate::observed::{Installed, Observed, Request};
 use crate::writer::Published;
 
-/// A pass visits every request. This rest between passes keeps a bulk change from taking a whole core.
-const REST_PER_REQUEST: Duration = Duration::from_micros(5);
+/// A pass visits every request. For this long after one, changes of requests gather, so that a bulk change
+/// takes few passes.
+const REST_PER_REQUEST: Duration = Duration::from_micros(50);
 /// After this, a root Secret that the API server says nothing about counts as unreadable.
 const ROOT_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -62,7 +63,9 @@ impl Inputs {
                 .named("version")
                 .optional()
                 .cache(),
-            requests: Watch::new(client, kinds::CREDENTIALS_REQUEST, "").cache_with(counted),
+            requests: Watch::new(client, kinds::CREDENTIALS_REQUEST, "")
+                .first_from_cache()
+                .cache_with(counted),
             leases: lease::sightings(client, home),
             installed: Watch::new(client, kinds::DEPLOYMENT, home).cache_with(Installed::of),
             root: RefCell::default(),
@@ -93,17 +96,21 @@ impl Inputs {
             self.legacy.changes(),
             self.authentication.changes(),
             self.cluster_version.changes(),
-            self.requests.changes(),
             self.leases.changes(),
             self.installed.changes(),
         ]);
+        let mut of_requests = self.requests.changes();
         loop {
             self.watch_root().await;
             let mut root: Changes = self.root.borrow().iter().map(|(_, cache)| cache.changes()).collect();
             wake();
             let requests = u32::try_from(self.requests.values().len()).unwrap_or(u32::MAX);
-            tokio::time::sleep(REST_PER_REQUEST * requests).await;
+            let rested = async {
+                tokio::time::sleep(REST_PER_REQUEST * requests).await;
+                of_requests.next().await;
+            };
             tokio::select! {
+                () = rested => {}
                 () = changes.next() => {}
                 () = root.next() => {}
             }

@@ -70,7 +70,7 @@ impl Watch {
         Self { optional: true, ..self }
     }
 
-    /// The first list may come from the API server's cache, which spares etcd a scan of the whole kind.
+    /// The first list may come from the API server's cache, which spares it reading the whole kind from etcd.
     /// It may then be behind, as any watch may. Later lists are consistent, so nothing goes back in time.
     pub fn first_from_cache(self) -> Self {
         Self { first_from_cache: true, ..self }
