@@ -26,7 +26,7 @@ struct Flags {
     /// Rows to measure. Rows that share a run with one of them come along [default: all, unless --scale or --churn is given]
     #[arg(value_parser = clap::builder::PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
     rows: Vec<String>,
-    /// Runs of each row. Rows that take milliseconds get three times as many
+    /// Runs of each row. Rows that are short or noisy get three times as many
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
     /// Compare the bulk work at its usual size with this many times the size

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use testbed::Cluster;
+
 /// The unit of the times in `/proc` is fixed by the kernel's interface.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -52,6 +54,11 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     let stat = read(&format!("/proc/{pid}/stat"));
     let fields = stat.rsplit_once(") ").expect("a command's name").1.split(' ');
     fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().expect("ticks")).sum::<f64>() / TICKS_PER_SECOND
+}
+
+/// The CPU time of kube-apiserver and etcd.
+pub fn server_cpu(cluster: &Cluster) -> f64 {
+    cluster.pids().into_iter().map(cpu_seconds).sum()
 }
 
 pub fn load_average() -> f64 {

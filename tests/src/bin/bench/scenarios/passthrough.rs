@@ -9,7 +9,7 @@ use testbed::{APP, Aws, Cloud, Data, REQUEST, Rig, data, data_of};
 
 use crate::bench::{Bench, REQUESTS, SECRETS, create_requests, idle, pause, rig, unaudited};
 use crate::feed::Feed;
-use crate::usage::{cpu_seconds, peak_mib};
+use crate::usage::{cpu_seconds, peak_mib, server_cpu};
 use crate::wire::{self, Call};
 
 const COUNT: usize = 1_000;
@@ -81,7 +81,8 @@ pub async fn assert_copied(rig: &Rig<Aws>, root: &Data, count: usize) {
 }
 
 pub async fn run(bench: &Bench) {
-    for _ in 0..bench.repeats {
+    // The API server's time for the same writes varies by half from one run to the next.
+    for _ in 0..bench.repeats * 3 {
         let (ours, written) = keyturn(bench).await;
         let floors = floor(bench, &written).await;
         for ((row, ours), floor) in ["copy", "new-root"].into_iter().zip(ours).zip(floors) {
@@ -96,9 +97,13 @@ async fn keyturn(bench: &Bench) -> ([f64; 2], Written) {
     let rig = with_requests(COUNT).await;
     let (mut secrets, root) = (Feed::metadata(&rig, SECRETS).await, rig.cloud.new_root().await);
     let own_cpu = cpu_seconds(std::process::id());
+    let server_before = server_cpu(&rig);
     let status = bench.status(&rig).start().await;
     let cred = bench.cred(&rig).start().await;
     let copy = secrets.several("bulk-", COUNT).await - cred.started();
+    bench.record("copy-server-cpu", server_cpu(&rig) - server_before);
+    bench.record("copy-cred-cpu", cpu_seconds(cred.pid()));
+    bench.record("copy-status-cpu", cpu_seconds(status.pid()));
     idle(&cred).await;
 
     let began = Instant::now();
@@ -118,8 +123,10 @@ async fn floor(bench: &Bench, written: &Written) -> [f64; 2] {
     drop(bench.cred(&rig).lead().await);
     create_requests(&rig, COUNT).await;
     pause().await;
-    let own_cpu = cpu_seconds(std::process::id());
-    let times = [replay(&rig, COUNT, written.copy()).await, replay(&rig, COUNT, written.new_root()).await];
+    let (own_cpu, server_before) = (cpu_seconds(std::process::id()), server_cpu(&rig));
+    let copy = replay(&rig, COUNT, written.copy()).await;
+    bench.record("floor-server-cpu", server_cpu(&rig) - server_before);
+    let times = [copy, replay(&rig, COUNT, written.new_root()).await];
     bench.record("floor-cpu", cpu_seconds(std::process::id()) - own_cpu);
     times
 }

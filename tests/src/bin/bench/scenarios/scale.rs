@@ -11,7 +11,7 @@ use crate::bench::{
     idle, rig, serve, unaudited,
 };
 use crate::feed::Feed;
-use crate::usage::{cpu_seconds, peak_mib};
+use crate::usage::{cpu_seconds, peak_mib, server_cpu};
 
 /// Name, unit and description.
 pub const MEASURES: &[(&str, &str, &str)] = &[
@@ -65,8 +65,7 @@ fn record_usage(bench: &Bench, name: &str, controller: &Controller) {
 async fn copy(bench: &Bench, rig: &Rig<Aws>, count: usize) {
     bench.record("scale-requests", count as f64);
     let (mut secrets, root) = (Feed::metadata(rig, SECRETS).await, rig.cloud.new_root().await);
-    let server_cpu = || rig.pids().into_iter().map(cpu_seconds).sum::<f64>();
-    let cpu_before = server_cpu();
+    let cpu_before = server_cpu(rig);
     let status = bench.status(rig).start().await;
     let cred = bench.cred(rig).start().await;
     bench.time("scale-copy", cred.started(), secrets.several("bulk-", count).await);
@@ -82,7 +81,7 @@ async fn copy(bench: &Bench, rig: &Rig<Aws>, count: usize) {
     bench.time("scale-new-root", began, secrets.several("bulk-", count).await);
     idle(&cred).await;
 
-    bench.record("scale-server-cpu", server_cpu() - cpu_before);
+    bench.record("scale-server-cpu", server_cpu(rig) - cpu_before);
     record_usage(bench, "cred", &cred);
     record_usage(bench, "status", &status);
     let operator = rig.get("ClusterOperator", "cloud-credential").await.expect("read the ClusterOperator");
