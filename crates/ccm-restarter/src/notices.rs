@@ -39,8 +39,7 @@ pub async fn follow(client: &Client, kind: Kind, namespace: &str, report: impl F
         match timeout(LONGEST_WATCH, watch(client, &url, &mut version, &report)).await {
             Ok(Err(error)) => {
                 // A gap has every source read again, which is no answer to throttling or a broken connection.
-                let answered = rest::code(&error).is_some_and(|code| code != 429);
-                if answered || matches!(error, kube::Error::SerdeError(_)) {
+                if rest::may_have_lost_events(&error) {
                     version = None;
                 }
                 failures = if began.elapsed() < SOUND { failures + 1 } else { 1 };

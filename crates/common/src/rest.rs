@@ -151,6 +151,11 @@ pub fn is_conflict(error: &kube::Error) -> bool {
     code(error) == Some(409)
 }
 
+/// Whether a watch that failed so may have lost events. Only a broken or throttled one can be resumed.
+pub fn may_have_lost_events(error: &kube::Error) -> bool {
+    code(error).is_some_and(|code| code != 429) || matches!(error, kube::Error::SerdeError(_))
+}
+
 /// The error in one bounded line, fit for a condition or a log.
 pub fn describe(error: &kube::Error) -> String {
     let line = match error {

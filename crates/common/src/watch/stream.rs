@@ -144,8 +144,7 @@ impl Source {
             NoResourceVersion => kube::Error::Service("the answer had no resourceVersion".into()),
         };
         let (kind, code) = (self.watch.kind, rest::code(&error));
-        // Only a broken connection can be resumed. Anything else may have lost events.
-        if code.is_some_and(|code| code != 429) || matches!(error, kube::Error::SerdeError(_)) {
+        if rest::may_have_lost_events(&error) {
             self.inner = self.watch.open(self.watch.client.clone());
         }
         if self.last_failure.replace(Instant::now()).is_some_and(|last| last.elapsed() > CALM)
