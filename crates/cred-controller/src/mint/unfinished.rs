@@ -19,14 +19,15 @@ pub fn mark(pass: &mut Pass<'_>, minter: &dyn Minter) {
 
 /// Nobody was given a key of it, so there is nothing to wait for. A failure does not hold up the request.
 pub async fn remove(pass: &mut Pass<'_>, minter: &dyn Minter, root: &Root) -> Result<()> {
-    let request = pass.request.clone();
+    let request = &pass.request;
     let may_exist = match &request.status {
         None => pass.was_begun,
         Some(status) => status.provider_status.is_some() && request.failures().next().is_some(),
     };
-    let Some(name) = minter.derive_name(&request).ok().filter(|_| may_exist && root.verify) else {
+    if !may_exist || !root.verify {
         return Ok(());
-    };
+    }
+    let Ok(name) = minter.derive_name(request) else { return Ok(()) };
     pass.confirm().await?;
     let Err(failure) = minter.remove(&root.data, identity(pass, &name)).await else { return Ok(()) };
     let failure = failure.during(format!("an unfinished mint may have left cloud identity {name}"));
