@@ -7,7 +7,7 @@ use testbed::{Cloud, HOME, REQUEST, condition, data, object};
 use crate::fixtures::*;
 
 #[tokio::test]
-async fn f12_bad_and_foreign_requests_are_explained_and_harm_nothing() {
+async fn bad_and_foreign_requests_are_explained_and_harm_nothing() {
     let (rig, controller) = start("Mint").await;
     let bystander = mint(&rig, "bystander").await;
     a_malformed_request_names_its_field(&rig).await;

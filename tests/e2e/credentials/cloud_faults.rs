@@ -6,7 +6,7 @@ use testbed::{Cloud, REQUEST, Signal, condition};
 use crate::fixtures::*;
 
 #[tokio::test]
-async fn f13_a_troubled_cloud_causes_no_write_loop_no_leak_and_no_outage() {
+async fn a_troubled_cloud_causes_no_write_loop_no_leak_and_no_outage() {
     let (rig, controller) = start("").await;
     a_lasting_error_is_written_once(&rig).await;
     a_lost_answer_leaks_nothing(&rig).await;

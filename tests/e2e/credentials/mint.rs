@@ -8,7 +8,7 @@ use testbed::{AwsKey, CLUSTER_NAME, Cloud, HOME, REQUEST, Signal, eventually};
 use crate::fixtures::*;
 
 #[tokio::test]
-async fn f8_a_request_is_minted_as_written_and_follows_its_edits() {
+async fn a_request_is_minted_as_written_and_follows_its_edits() {
     let (rig, controller) = start("").await;
     the_stored_forms_are_the_go_operators(&rig).await;
     the_key_may_do_what_was_asked_and_nothing_else(&rig).await;

@@ -10,7 +10,7 @@ const LEGACY: &str = "cloud-credential-operator-config";
 const INSUFFICIENT: &str = "InsufficientCloudCreds";
 
 #[tokio::test]
-async fn f5_f6_the_probe_follows_the_roots_rights_and_an_explicit_mode_skips_it() {
+async fn the_probe_follows_the_roots_rights_and_an_explicit_mode_skips_it() {
     let rig = Rig::start(Aws::start()).await;
     let (aws, root) = (&rig.cloud, root_user(&rig).await);
     aws.set_simulation_page(4).await;

@@ -16,7 +16,7 @@ async fn all_hold(rig: &Rig, key: &testbed::Data) {
 }
 
 #[tokio::test]
-async fn f4_a_new_root_reaches_every_secret_unless_aws_refuses_it() {
+async fn a_new_root_reaches_every_secret_unless_aws_refuses_it() {
     let (rig, controller) = start("Passthrough").await;
     let aws = &rig.cloud;
     for name in NAMES {

@@ -7,7 +7,7 @@ use testbed::{Aws, Cloud, Port, object};
 use crate::fixtures::*;
 
 #[tokio::test]
-async fn f7_users_get_the_roots_boundary_in_another_partition_behind_a_custom_endpoint_and_ca() {
+async fn users_get_the_roots_boundary_in_another_partition_behind_a_custom_endpoint_and_ca() {
     let rig = Rig::start(Aws::in_region("cn-northwest-1")).await;
     let aws = &rig.cloud;
     rig.set_mode("Mint").await;

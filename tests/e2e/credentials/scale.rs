@@ -8,7 +8,7 @@ use crate::fixtures::*;
 const PAGE: usize = 250;
 
 #[tokio::test]
-async fn f14_only_the_root_and_our_own_secrets_are_listed_and_watched() {
+async fn only_the_root_and_our_own_secrets_are_listed_and_watched() {
     let (cluster, aws) = tokio::join!(Cluster::start(), Aws::start());
     let rig = Rig::on(cluster, aws).await;
     // The API server's cache answers the first list, and must page it too.

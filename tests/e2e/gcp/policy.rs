@@ -9,7 +9,7 @@ const ROLE: &str = "roles/iam.serviceAccountUser";
 const RIGHT: &str = "iam.serviceAccounts.actAs";
 
 #[tokio::test]
-async fn f9_the_policy_keeps_what_others_wrote_and_our_edits_share_writes() {
+async fn the_policy_keeps_what_others_wrote_and_our_edits_share_writes() {
     let (rig, _controller) = start().await;
     conditions_and_a_concurrent_change_are_kept(&rig).await;
     waiting_edits_go_together_and_a_bad_one_fails_alone(&rig).await;

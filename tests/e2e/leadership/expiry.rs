@@ -63,7 +63,7 @@ async fn a_leader_that_is_cut_off_stops_before_its_rival_starts(seat: Seat<'_>) 
 }
 
 #[tokio::test]
-async fn f17_a_hanging_renewal_costs_no_term_and_after_an_outage_exactly_one_replica_works() {
+async fn a_hanging_renewal_costs_no_term_and_after_an_outage_exactly_one_replica_works() {
     let cluster = start(Cluster::builder()).await;
     for_each_controller(&cluster, a_hanging_renewal_is_given_up_and_tried_again).await;
 

@@ -9,11 +9,11 @@ const PAST: &str = "1999-01-01T00:00:00.000000Z";
 const FUTURE: &str = "2999-01-01T00:00:00.000000Z";
 
 #[tokio::test]
-async fn f16_a_successor_waits_for_no_expiry_and_takes_no_living_leaders_lease() {
+async fn a_successor_waits_for_no_expiry_and_takes_no_living_leaders_lease() {
     let cluster = start(Cluster::builder()).await;
     for_each_controller(&cluster, async |seat| {
-        f16_every_orderly_exit_releases_the_lease(seat).await;
-        f16_a_lease_won_while_stopping_is_released(seat).await;
+        every_orderly_exit_releases_the_lease(seat).await;
+        a_lease_won_while_stopping_is_released(seat).await;
         a_restarted_container_resumes_and_a_second_process_does_not(seat).await;
         a_deleted_lease_is_recreated_by_its_holder(seat).await;
         seat.had_one_writer_at_a_time().await;
@@ -25,7 +25,7 @@ async fn f16_a_successor_waits_for_no_expiry_and_takes_no_living_leaders_lease()
         .await;
 }
 
-async fn f16_every_orderly_exit_releases_the_lease(seat: Seat<'_>) {
+async fn every_orderly_exit_releases_the_lease(seat: Seat<'_>) {
     let mut leader = seat.replica(LONG).lead().await;
     for signal in [Signal::TERM, Signal::INT] {
         let successor = standby(seat.replica(LONG)).await;
@@ -44,7 +44,7 @@ async fn f16_every_orderly_exit_releases_the_lease(seat: Seat<'_>) {
     assert_eq!(seat.lease().await.unwrap()["spec"]["holderIdentity"], "");
 }
 
-async fn f16_a_lease_won_while_stopping_is_released(seat: Seat<'_>) {
+async fn a_lease_won_while_stopping_is_released(seat: Seat<'_>) {
     let proxy = ApiProxy::start(seat.cluster).await;
     let acquisition = proxy.faults().on("update leases").times(1).hold_after();
     let replica = seat.replica(LONG).via(&proxy.url()).start().await;

@@ -8,7 +8,7 @@ use testbed::{Cluster, HOME, Install, Kubelet, eventually, install};
 use crate::fixtures::*;
 
 #[tokio::test]
-async fn f16_rollouts_and_crashes_hand_over_at_once_with_one_replica_or_three() {
+async fn rollouts_and_crashes_hand_over_at_once_with_one_replica_or_three() {
     let cluster = start(Cluster::builder().no_crds().controller_manager()).await;
     let kubelet = Kubelet::start(&cluster).await;
     Install::overlay("kubernetes")

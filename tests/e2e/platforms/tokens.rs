@@ -64,12 +64,12 @@ fn request(name: &str, spec: &Value, account: &str) -> Request {
 }
 
 #[tokio::test]
-async fn f15_token_mode_on_aws_leaves_no_static_key_spares_hand_made_secrets_and_checks_trust() {
+async fn token_mode_on_aws_leaves_no_static_key_spares_hand_made_secrets_and_checks_trust() {
     token_mode(Site::start(Aws::start(), "Passthrough").await).await;
 }
 
 #[tokio::test]
-async fn f15_token_mode_on_azure_leaves_no_static_key_spares_hand_made_secrets_and_checks_trust() {
+async fn token_mode_on_azure_leaves_no_static_key_spares_hand_made_secrets_and_checks_trust() {
     let (mut site, spec) = token_mode(Site::start(Azure::start(), "Passthrough").await).await;
     site.restart(&["--check-tokens"]).await;
     request("half", &spec, "worker").provider("azureRegion", "").apply(&site).await;

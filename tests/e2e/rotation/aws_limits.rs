@@ -6,12 +6,12 @@ use crate::fixtures::*;
 
 pub async fn all(rig: &Rig<Aws>) {
     let mut request = Minted::new(rig, "limit", "1h").await;
-    f2_a_second_key_blocks_no_rotation_and_does_not_cost_the_one_in_use(&mut request).await;
+    a_second_key_blocks_no_rotation_and_does_not_cost_the_one_in_use(&mut request).await;
     a_secret_deleted_during_the_overlap_revokes_both_keys(&mut request).await;
     request.delete().await;
 }
 
-async fn f2_a_second_key_blocks_no_rotation_and_does_not_cost_the_one_in_use(request: &mut Minted<'_, Aws>) {
+async fn a_second_key_blocks_no_rotation_and_does_not_cost_the_one_in_use(request: &mut Minted<'_, Aws>) {
     let stray = request.rig.cloud.create_key(&request.identity).await;
     request.trigger().await;
     request.published().await;

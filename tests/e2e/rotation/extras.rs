@@ -11,7 +11,7 @@ const ANNOTATIONS: &str = "keyturn.dev/secret-annotations";
 
 pub async fn all(rig: &Rig<Aws>) {
     let mut request = Minted::new(rig, "extras", "0").await;
-    f18_they_come_back_with_the_secret_and_others_survive(&mut request).await;
+    labels_and_annotations_come_back_with_the_secret_and_others_survive(&mut request).await;
     bad_ones_are_refused_by_name(&request).await;
     request.delete().await;
 }
@@ -26,7 +26,7 @@ async fn carries(request: &Minted<'_, Aws>, expected: &[(&str, &str, Value)]) {
     .await;
 }
 
-async fn f18_they_come_back_with_the_secret_and_others_survive(request: &mut Minted<'_, Aws>) {
+async fn labels_and_annotations_come_back_with_the_secret_and_others_survive(request: &mut Minted<'_, Aws>) {
     request.set(LABELS, r#"{"team": "web", "tier": "gold"}"#).await;
     request.set(ANNOTATIONS, r#"{"example.com/note": "a \"b\""}"#).await;
     let (team, note) =

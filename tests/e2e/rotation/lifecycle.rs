@@ -8,12 +8,12 @@ use crate::platforms::Minting;
 
 pub async fn all<C: Minting>(rig: &Rig<C>, leader: &Controller) {
     let mut request = Minted::new(rig, "life", "1h").await;
-    f1_on_demand_the_old_key_outlives_the_publication(&mut request, leader).await;
+    on_demand_the_old_key_outlives_the_publication(&mut request, leader).await;
     a_second_trigger_waits_for_the_first_rotation(&mut request).await;
-    f3_a_key_that_is_not_accepted_yet_is_neither_published_nor_replaced(&mut request).await;
+    a_key_that_is_not_accepted_yet_is_neither_published_nor_replaced(&mut request).await;
     a_deleted_secret_is_revoked_without_overlap_once_the_new_key_works(&mut request).await;
     without_the_root_the_old_key_stays_and_the_request_says_why(&mut request, leader).await;
-    f1_a_key_rotates_by_age(&mut request, leader).await;
+    a_key_rotates_by_age(&mut request, leader).await;
     deletion_during_the_overlap_leaves_nothing(request).await;
     deletion_before_publication_leaves_nothing(Minted::new(rig, "early", "1h").await).await;
 }
@@ -27,7 +27,7 @@ async fn completed(leader: &Controller, reason: &str) {
     .await;
 }
 
-async fn f1_on_demand_the_old_key_outlives_the_publication<C: Minting>(
+async fn on_demand_the_old_key_outlives_the_publication<C: Minting>(
     request: &mut Minted<'_, C>,
     leader: &Controller,
 ) {
@@ -62,7 +62,7 @@ async fn a_second_trigger_waits_for_the_first_rotation<C: Minting>(request: &mut
     request.rotated().await;
 }
 
-async fn f3_a_key_that_is_not_accepted_yet_is_neither_published_nor_replaced<C: Minting>(
+async fn a_key_that_is_not_accepted_yet_is_neither_published_nor_replaced<C: Minting>(
     request: &mut Minted<'_, C>,
 ) {
     // The first try succeeds, as when one server of many has heard of the key.
@@ -116,7 +116,7 @@ async fn without_the_root_the_old_key_stays_and_the_request_says_why<C: Minting>
     request.rotated().await;
 }
 
-async fn f1_a_key_rotates_by_age<C: Minting>(request: &mut Minted<'_, C>, leader: &Controller) {
+async fn a_key_rotates_by_age<C: Minting>(request: &mut Minted<'_, C>, leader: &Controller) {
     // The long overlap holds back the rotation after this one.
     request.set(MAX_OVERLAP, "1h").await;
     eventually("the key's age is a metric", || async {

@@ -26,22 +26,22 @@ async fn rotation_holds_on<C: Minting>(cloud: impl Future<Output = C>, first: Su
 }
 
 #[tokio::test]
-async fn f1_f2_f3_keys_rotate_safely_on_aws() {
+async fn keys_rotate_safely_on_aws() {
     rotation_holds_on(Aws::start(), Successor::Standby).await;
 }
 
 #[tokio::test]
-async fn f1_f2_f3_keys_rotate_safely_on_openstack() {
+async fn keys_rotate_safely_on_openstack() {
     rotation_holds_on(OpenStack::start(), Successor::SamePod).await;
 }
 
 #[tokio::test]
-async fn f1_f2_f3_keys_rotate_safely_on_gcp() {
+async fn keys_rotate_safely_on_gcp() {
     rotation_holds_on(Gcp::start(), Successor::Standby).await;
 }
 
 #[tokio::test]
-async fn f2_f18_overlaps_settings_and_the_key_limit_are_honoured() {
+async fn overlaps_settings_and_the_key_limit_are_honoured() {
     let rig = Rig::start(Aws::start()).await;
     rig.set_mode("Mint").await;
     let leader = rig.cred_controller().lead().await;

@@ -10,7 +10,7 @@ pub async fn all(rig: &Rig<Aws>, leader: &Controller) {
     let mut request = Minted::new(rig, "settings", "0").await;
     a_bad_duration_is_named_and_rotates_nothing(&mut request).await;
     cloud_credential_sets_the_age_for_all_and_a_request_may_opt_out(&mut request).await;
-    f2_the_end_of_the_overlap_survives_a_restart(&mut request, leader).await;
+    the_end_of_the_overlap_survives_a_restart(&mut request, leader).await;
 }
 
 async fn a_bad_duration_is_named_and_rotates_nothing(request: &mut Minted<'_, Aws>) {
@@ -47,7 +47,7 @@ async fn cloud_credential_sets_the_age_for_all_and_a_request_may_opt_out(request
     request.set(MAX_AGE, "30d").await;
 }
 
-async fn f2_the_end_of_the_overlap_survives_a_restart(request: &mut Minted<'_, Aws>, leader: &Controller) {
+async fn the_end_of_the_overlap_survives_a_restart(request: &mut Minted<'_, Aws>, leader: &Controller) {
     let before = request.phase("WaitingForConsumers", "to end at").await["message"].take();
     let noted = jiff::Timestamp::now().as_second();
     leader.stop(Signal::KILL).await;

@@ -27,7 +27,7 @@ fn failing_for(seconds: i64) -> Value {
 
 /// The test plays cred-controller, so that it can date the failures. The grace is the default.
 #[tokio::test]
-async fn f11_degraded_waits_five_minutes_and_progressing_follows_generations() {
+async fn degraded_waits_five_minutes_and_progressing_follows_generations() {
     let cluster = Cluster::builder().openshift().start().await;
     cluster.namespace(APP).await;
     set_platform(&cluster, "AWS").await;
@@ -98,19 +98,19 @@ async fn a_burst_is_merged_and_its_message_is_sorted_and_bounded(cluster: &Clust
 }
 
 #[tokio::test]
-async fn f10_f12_real_failures_reach_the_cluster_operator_and_unserved_requests_do_not() {
+async fn real_failures_reach_the_cluster_operator_and_unserved_requests_do_not() {
     let rig = Rig::start(Aws::start()).await;
     rig.set_mode("Passthrough").await;
     rig.delete("Secret", rig.cloud.root_secret()).await;
     let _cred = unhurried(rig.cred_controller()).lead().await;
     let _status = unhurried(rig.status_controller()).args(["--degraded-after", "1s"]).lead().await;
 
-    f10_a_missing_root_is_named_in_full(&rig).await;
+    a_missing_root_is_named_in_full(&rig).await;
     a_bad_root_degrades_though_the_request_stays_provisioned(&rig).await;
-    f12_requests_that_are_not_served_raise_nothing(&rig).await;
+    requests_that_are_not_served_raise_nothing(&rig).await;
 }
 
-async fn f10_a_missing_root_is_named_in_full(rig: &Rig<Aws>) {
+async fn a_missing_root_is_named_in_full(rig: &Rig<Aws>) {
     rig.request("app/one").apply(rig).await;
     let operator = says(rig, "Degraded", "True CredentialsFailing", "kube-system/aws-creds").await;
     for kind in ["Degraded", "Progressing"] {
@@ -133,7 +133,7 @@ async fn a_bad_root_degrades_though_the_request_stays_provisioned(rig: &Rig<Aws>
     says(rig, "Degraded", "False AsExpected", "").await;
 }
 
-async fn f12_requests_that_are_not_served_raise_nothing(rig: &Rig<Aws>) {
+async fn requests_that_are_not_served_raise_nothing(rig: &Rig<Aws>) {
     rig.request("app/no-spec").spec("providerSpec", Value::Null).apply(rig).await;
     rig.request("app/no-secret").spec("secretRef", json!({})).apply(rig).await;
     says(rig, "Degraded", "True CredentialsFailing", "2 of 3").await;

@@ -41,7 +41,7 @@ async fn has_event(cluster: &Cluster, reason: &str, text: &str) {
 }
 
 #[tokio::test]
-async fn f11_the_version_moves_when_every_controller_leads_at_it_and_depends_on_no_request() {
+async fn the_version_moves_when_every_controller_leads_at_it_and_depends_on_no_request() {
     const CRED: usize = 0;
     const STATUS: usize = 1;
     const RESTARTER: usize = 2;
