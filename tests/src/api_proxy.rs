@@ -72,11 +72,6 @@ impl ApiProxy {
         &self.faults
     }
 
-    /// Closes every connection and refuses new ones.
-    pub async fn cut(&self) {
-        self.server.stop().await;
-    }
-
     /// Leaves connections open but answers nothing and passes no event, like a lost route.
     pub fn black_hole(&self) {
         self.faults.on("*").hang();

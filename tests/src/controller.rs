@@ -203,10 +203,6 @@ impl Controller {
         &self.pod.name
     }
 
-    pub fn pod_uid(&self) -> &str {
-        &self.pod.uid
-    }
-
     /// What [`crate::ApiProxy`] records as the caller of this pod's calls.
     pub fn token_id(&self) -> &str {
         &self.pod.token_id

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -101,10 +101,6 @@ impl Process {
             value = eventually(&what, check) => value,
             status = self.wait() => panic!("waited until {what}, but it ended with {status}"),
         }
-    }
-
-    pub fn log_file(&self) -> &Path {
-        &self.log
     }
 
     pub fn log(&self) -> String {

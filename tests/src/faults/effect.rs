@@ -17,7 +17,6 @@ use super::{Call, Dialect, Rule};
 pub(super) enum Effect {
     Delay(Duration),
     Error(StatusCode, String),
-    Disconnect,
     Hang,
     LoseAnswer,
     HoldBefore,
@@ -67,7 +66,6 @@ pub(super) async fn carry_out(
                 rule.cleared().await;
                 return None;
             }
-            Effect::Disconnect => return None,
             _ => {}
         }
     }

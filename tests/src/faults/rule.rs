@@ -98,11 +98,6 @@ impl RuleBuilder {
         self.add(Effect::Error(StatusCode::from_u16(status).expect("an HTTP status"), code.to_owned()))
     }
 
-    /// Closes the connection without applying the call.
-    pub fn disconnect(self) -> Rule {
-        self.add(Effect::Disconnect)
-    }
-
     /// Never applies or answers the call. Its connection closes when the rule is cleared.
     pub fn hang(self) -> Rule {
         self.add(Effect::Hang)

@@ -72,7 +72,6 @@ impl Supervisor<'_> {
             host.until(|controls| !controls.hold_restarts).await;
         }
         loop {
-            self.worker.audible().await;
             match (environment::resolve(&host.client, pod, self.container).await, host.image(self.container))
             {
                 (Err(error), _) => self.wait("CreateContainerConfigError", format!("{error:#}")),
@@ -100,7 +99,6 @@ impl Supervisor<'_> {
         };
         let liveness = async {
             prober.failing(self.container.liveness_probe.as_ref()).await;
-            self.worker.audible().await;
             Duration::from_secs(
                 self.worker.spec.termination_grace_period_seconds.unwrap_or(30).unsigned_abs(),
             )

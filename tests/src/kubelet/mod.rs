@@ -70,7 +70,6 @@ pub struct Run {
 
 #[derive(Default)]
 struct Controls {
-    silent: BTreeSet<String>,
     hold_restarts: bool,
     hold_readiness: bool,
 }
@@ -161,14 +160,6 @@ impl Kubelet {
     /// The output of all [`Self::runs`].
     pub fn logs(&self, prefix: &str) -> String {
         self.runs(prefix).iter().map(|run| run.process.log()).collect()
-    }
-
-    /// A silent node's processes run on, but nothing there is started, stopped or reported.
-    pub fn silence(&self, node: &str, silent: bool) {
-        self.host.controls.send_modify(|controls| {
-            controls.silent.retain(|name| name != node);
-            controls.silent.extend(silent.then(|| node.to_owned()));
-        });
     }
 
     /// While held, a container that exits is reported as terminated and is not started again.

@@ -85,7 +85,6 @@ impl Worker {
         let root = has_process.then(|| self.folder.join("volumes"));
         let mut volumes = Volumes::new(self.host.client.clone(), Pod::clone(&self.pod), root);
         let mount = async {
-            self.audible().await;
             while let Err(error) = volumes.refresh().await {
                 let state = State::Waiting { reason: "ContainerCreating", message: format!("{error:#}") };
                 self.records.send_modify(|records| {
@@ -129,7 +128,6 @@ impl Worker {
     async fn report(&self, reporter: &mut Reporter, finished: bool) {
         let uid = self.pod.uid().unwrap_or_default();
         loop {
-            self.audible().await;
             let status = reporter.render(&uid, &self.spec, &self.records.borrow(), finished);
             // The UID keeps this from a successor of the same name.
             let patch = Patch::<Value>::Merge(json!({"metadata": {"uid": uid}, "status": status}));
@@ -148,19 +146,12 @@ impl Worker {
         }
     }
 
-    /// Returns the grace period, once the pod is being deleted and its kubelet can know that.
+    /// Returns the grace period, once the pod is being deleted.
     pub async fn stop_requested(&self) -> Duration {
         let mut latest = self.latest.clone();
         let deleted = latest.wait_for(|pod| pod.metadata.deletion_timestamp.is_some()).await;
         let seconds = deleted.ok().and_then(|pod| pod.metadata.deletion_grace_period_seconds);
-        self.audible().await;
         Duration::from_secs(seconds.unwrap_or(0).unsigned_abs()).max(SHORTEST_GRACE)
-    }
-
-    /// Waits while this pod's kubelet is silenced.
-    pub async fn audible(&self) {
-        let node = self.spec.node_name.as_deref().unwrap_or_default();
-        self.host.until(|controls| !controls.silent.contains(node)).await;
     }
 
     fn api(&self) -> Api<Pod> {
