@@ -13,7 +13,7 @@ use tower::BoxError;
 use crate::gate::Gate;
 
 /// Shorter than the default margin between the renew deadline and the Lease's expiry.
-pub(crate) const WRITE_DEADLINE: Duration = Duration::from_secs(15);
+pub const WRITE_DEADLINE: Duration = Duration::from_secs(15);
 const READ_DEADLINE: Duration = Duration::from_secs(30);
 const THROTTLE_RETRIES: u32 = 3;
 

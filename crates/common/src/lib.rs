@@ -3,7 +3,6 @@
 pub mod api;
 pub mod backoff;
 pub mod client;
-pub mod cloud;
 pub mod consumers;
 pub mod digest;
 pub mod duration;

@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use keyturn_clouds::calls::Calls;
+use keyturn_clouds::client::CloudHttp;
 use keyturn_common::Key;
 use keyturn_common::api::config::Infrastructure;
-use keyturn_common::cloud::CloudHttp;
 use keyturn_common::lease::{self, Sighting};
 use keyturn_common::queue::Queue;
 use keyturn_common::shell::Shell;
@@ -15,7 +16,6 @@ use keyturn_common::watch::Cache;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::calls::Calls;
 use crate::flags::Options;
 use crate::mint::Surveys;
 use crate::objects::Objects;

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use keyturn_clouds::CloudFlags;
 use keyturn_common::duration;
 use keyturn_common::platform::PlatformFlags;
 use keyturn_common::shell::flags::{Flags, parse_label};
 
 use crate::inspect::Inspect;
-use crate::platforms::CloudFlags;
 
 /// Turns CredentialsRequests into Secrets, and keeps them working.
 #[derive(Parser)]

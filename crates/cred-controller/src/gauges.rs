@@ -5,6 +5,8 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::Cause;
+use keyturn_clouds::secret::Secret;
 use keyturn_common::api::request::{CredentialsRequest, condition};
 use keyturn_common::duration;
 use keyturn_common::metrics::{self, IntGaugeVec, NO_LABELS, Refresher};
@@ -12,13 +14,11 @@ use keyturn_common::mode::ROOT_ANNOTATION;
 use keyturn_common::platform::Provider;
 
 use crate::controller::Controller;
-use crate::failure::Cause;
 use crate::mint::STUCK_PHASES;
 use crate::mint::policy::Policy;
 use crate::mint::state::State;
 use crate::objects::Objects;
 use crate::root::Roots;
-use crate::secret::Secret;
 use crate::setup::Setup;
 
 struct Gauges {

@@ -1,17 +1,13 @@
 //! Turns CredentialsRequests into Secrets, and keeps them working.
 
-mod calls;
 mod controller;
-mod failure;
 mod flags;
 mod gauges;
 mod inspect;
 mod mint;
 mod objects;
-mod platforms;
 mod reconcile;
 mod root;
-mod secret;
 mod setup;
 mod trust;
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use keyturn_clouds::secret::Secret;
 use keyturn_common::api::Named;
 use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
 use keyturn_common::queue::Queue;
@@ -13,7 +14,6 @@ use parking_lot::Mutex;
 
 use crate::mint::record;
 use crate::reconcile::has_finalizer;
-use crate::secret::Secret;
 
 #[derive(PartialEq)]
 pub struct Namespace {

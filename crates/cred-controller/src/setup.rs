@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use keyturn_clouds::calls::Calls;
+use keyturn_clouds::secret::Secret;
+use keyturn_clouds::{Cluster, Platform};
 use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::{Authentication, ClusterVersion, Infrastructure};
 use keyturn_common::mode::{self, Mode};
@@ -13,11 +16,8 @@ use keyturn_common::watch::{Cache, Changes, Watch};
 use keyturn_common::{Key, kinds};
 use tokio::sync::watch;
 
-use crate::calls::Calls;
 use crate::flags::Options;
 use crate::objects::Namespace;
-use crate::platforms::{self, Cluster, Platform};
-use crate::secret::Secret;
 
 #[derive(Clone, PartialEq)]
 pub struct Settings {
@@ -177,7 +177,7 @@ impl Sources {
                 };
                 Cloud {
                     provider,
-                    platform: platforms::build(
+                    platform: keyturn_clouds::build(
                         provider,
                         settings.cluster.clone(),
                         &self.options.clouds,

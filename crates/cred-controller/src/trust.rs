@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use futures::future::OptionFuture;
+use keyturn_clouds::client::bundle::{BadBundle, Bundle};
+use keyturn_clouds::client::bundle_file::BundleFile;
+use keyturn_clouds::client::proxy::Proxies;
+use keyturn_clouds::client::{CloudHttp, Route};
 use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::Proxy;
-use keyturn_common::cloud::bundle::{BadBundle, Bundle};
-use keyturn_common::cloud::bundle_file::BundleFile;
-use keyturn_common::cloud::proxy::Proxies;
-use keyturn_common::cloud::{CloudHttp, Route};
 use keyturn_common::metrics::{self, IntCounterVec, IntGaugeVec};
 use keyturn_common::shell::Shell;
 use keyturn_common::task::{self, Task};

@@ -13,7 +13,9 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
-use keyturn_common::cloud::CloudHttp;
+use keyturn_clouds::calls::Calls;
+use keyturn_clouds::client::CloudHttp;
+use keyturn_clouds::{CloudFlags, Cluster};
 use keyturn_common::gate::Gate;
 use keyturn_common::platform::Provider;
 use keyturn_common::shell::{self, Flags};
@@ -22,8 +24,6 @@ use serde_json::json;
 
 use self::row::Row;
 use self::snapshot::Snapshot;
-use crate::calls::Calls;
-use crate::platforms::{self, CloudFlags, Cluster};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -69,7 +69,7 @@ fn rows(snapshot: &Snapshot, now: Timestamp) -> Vec<Row> {
     // A platform is asked only how to read its own forms.
     let calls = Calls::new(CloudHttp::new(Gate::default()));
     let platforms = Provider::ALL.map(|provider| {
-        (provider, platforms::build(provider, Cluster::default(), &CloudFlags::default(), calls.clone()))
+        (provider, keyturn_clouds::build(provider, Cluster::default(), &CloudFlags::default(), calls.clone()))
     });
     let rows = snapshot.requests.iter().map(|request| {
         let provider = request.provider_kind().and_then(|kind| Provider::of_spec_kind(&kind));

@@ -1,6 +1,7 @@
 //! What is said about one request. Its fields are the members of the JSON report.
 
 use jiff::Timestamp;
+use keyturn_clouds::Platform;
 use keyturn_common::api::request::{CredentialsRequest, condition};
 use keyturn_common::duration;
 use serde::Serialize;
@@ -8,7 +9,6 @@ use serde::Serialize;
 use super::remedy;
 use super::snapshot::Snapshot;
 use crate::mint::state::State;
-use crate::platforms::Platform;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
+use keyturn_clouds::secret::Secret;
 use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::CloudCredential;
 use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
@@ -11,8 +12,6 @@ use keyturn_common::rest::{self, Collection};
 use keyturn_common::{Key, kinds};
 use kube::Client;
 use kube::api::ListParams;
-
-use crate::secret::Secret;
 
 #[derive(Default)]
 pub struct Snapshot {

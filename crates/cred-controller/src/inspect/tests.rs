@@ -1,10 +1,10 @@
+use keyturn_clouds::secret::{Data, Secret};
 use keyturn_common::api::request::condition;
 use keyturn_common::api::request::{OWNER_LABEL, STATE};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::mint::STUCK_PHASES;
-use crate::secret::{Data, Secret};
 
 fn request(name: &str, status: Value) -> Value {
     let spec =

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Cause, Result, Tolerate};
+use keyturn_clouds::secret::Data;
+use keyturn_clouds::{Granted, Minter, Platform};
 use keyturn_common::duration;
 
 use super::plan::Held;
 use super::state::{FORMAT, State};
-use crate::failure::{Cause, Result, Tolerate};
-use crate::platforms::{Granted, Minter, Platform};
 use crate::reconcile::Pass;
-use crate::secret::Data;
 
 /// How long a cloud may take to list or to accept a new key.
 pub const PROPAGATION: Duration = Duration::from_secs(60);

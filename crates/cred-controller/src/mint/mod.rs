@@ -14,6 +14,8 @@ mod unrooted;
 
 use std::sync::LazyLock;
 
+use keyturn_clouds::failure::{Cause, Result};
+use keyturn_clouds::{Annotations, Identity, Minter, Verdict, naming};
 use keyturn_common::metrics::{self, IntCounterVec};
 
 pub use self::mode_change::{publish_unminted, replace_leftover};
@@ -21,8 +23,6 @@ use self::policy::Policy;
 use self::record::{Reason, Stored};
 use self::state::State;
 pub use self::surveys::Surveys;
-use crate::failure::{Cause, Result};
-use crate::platforms::{Annotations, Identity, Minter, Verdict, naming};
 use crate::reconcile::{ADOPT, Pass};
 use crate::root::Standing;
 use crate::setup::Cloud;

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use keyturn_clouds::failure::{Cause, Result, Tolerate};
+use keyturn_clouds::secret::Data;
+use keyturn_clouds::{Annotations, Platform};
 use serde_json::json;
 
 use super::record::{Reason, Record, Stored};
 use super::state::{FORMAT, State};
 use super::{ROOT_UNAVAILABLE, ROTATIONS, identity, known_name, overlap, read_policy, unfinished};
-use crate::failure::{Cause, Result, Tolerate};
-use crate::platforms::{Annotations, Platform};
 use crate::reconcile::{Pass, Phase};
 use crate::root::Standing;
-use crate::secret::Data;
 use crate::setup::Cloud;
 
 pub async fn publish_unminted(

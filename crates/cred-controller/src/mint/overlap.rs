@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Failure, Result};
 use keyturn_common::consumers::{self, Consumer};
 use keyturn_common::{Key, duration, rest, text};
 
 use super::policy::Policy;
-use crate::failure::{Failure, Result};
 use crate::reconcile::{Pass, Phase};
 
 pub const WAITING: &str = "WaitingForConsumers";

@@ -3,9 +3,10 @@
 //! A rotation runs: begin, create and stage, publish, stamp, retire, finish. Each step leaves a
 //! state from which this function finds the next, so a crash anywhere is only a pause.
 
+use keyturn_clouds::CloudKey;
+
 use super::record::{Reason, Record};
 use super::state::State;
-use crate::platforms::CloudKey;
 
 /// What the request's Secret holds.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Cause, Result};
 use keyturn_common::api::Meta;
 use keyturn_common::{digest, duration};
 
 use super::record::Reason;
 use super::state::State;
-use crate::failure::{Cause, Result};
 
 const ROTATE: &str = "keyturn.dev/rotate";
 const MAX_AGE: &str = "keyturn.dev/max-age";

@@ -7,15 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Failure, Result};
+use keyturn_clouds::secret::{Data, Secret};
 use keyturn_common::{Key, digest};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::state::FORMAT;
-use crate::failure::{Failure, Result};
 use crate::reconcile::Pass;
-use crate::secret::{Data, Secret};
 
 /// The label of every record, and the annotation that holds it.
 pub const LABEL: &str = "keyturn.dev/rotation";

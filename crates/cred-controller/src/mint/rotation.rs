@@ -6,6 +6,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Cause, Result, Tolerate};
+use keyturn_clouds::secret::Data;
+use keyturn_clouds::{CloudKey, Granted, Minter, Platform};
 use keyturn_common::duration;
 use tokio::time::Instant;
 
@@ -14,11 +17,8 @@ use super::policy::{self, Policy};
 use super::record::{Reason, Record, Stored};
 use super::state::{FORMAT, State};
 use super::{ROTATIONS, held, identity, overlap, unfinished};
-use crate::failure::{Cause, Result, Tolerate};
-use crate::platforms::{CloudKey, Granted, Minter, Platform};
 use crate::reconcile::{Pass, Phase};
 use crate::root::Root;
-use crate::secret::Data;
 use crate::setup::Cloud;
 
 pub const NOT_ACCEPTED: &str = "KeyNotAccepted";

@@ -1,10 +1,9 @@
 //! What a minted Secret says about its own key. It is written together with the key, so the two never disagree.
 
 use jiff::Timestamp;
+use keyturn_clouds::secret::Secret;
 use keyturn_common::api::request::STATE;
 use serde::{Deserialize, Serialize};
-
-use crate::secret::Secret;
 
 /// Of the annotation and of the rotation record.
 pub const FORMAT: u32 = 1;

@@ -2,11 +2,11 @@
 //!
 //! Another attempt finds it by its derived name. If the request stops minting, that name is looked up.
 
+use keyturn_clouds::Minter;
+use keyturn_clouds::failure::{Cause, Result};
 use serde_json::json;
 
 use super::identity;
-use crate::failure::{Cause, Result};
-use crate::platforms::Minter;
 use crate::reconcile::Pass;
 use crate::root::Root;
 

@@ -1,14 +1,14 @@
 //! A minted request while there is no root to mint with. It stays healthy for as long as nothing drifts.
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Cause, Failure, Result};
+use keyturn_clouds::{Granted, Minter};
 use keyturn_common::{Key, duration};
 
 use super::plan::Held;
 use super::policy::{self, Policy};
 use super::record::Stored;
 use super::{ROOT_UNAVAILABLE, held, identity};
-use crate::failure::{Cause, Failure, Result};
-use crate::platforms::{Granted, Minter};
 use crate::reconcile::{Pass, Phase};
 use crate::setup::Cloud;
 

@@ -4,6 +4,7 @@
 //! passes, so the request never has two writers. The finalizer with no annotation is the unsharded
 //! controller's claim, which keeps a cluster without shards free of the annotation.
 
+use keyturn_clouds::failure::{Cause, Result};
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::lease::{self, Record};
 use keyturn_common::rest::Collection;
@@ -12,7 +13,6 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::Pass;
-use crate::failure::{Cause, Result};
 
 pub(super) const FINALIZER: &str = "cloudcredential.openshift.io/deprovision";
 const CLAIM: &str = "keyturn.dev/claimed-by";

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
+use keyturn_clouds::Verdict;
+use keyturn_clouds::failure::{Cause, Result, Tolerate};
+use keyturn_clouds::secret::Secret;
 use keyturn_common::api::request::condition;
 use keyturn_common::mode::Mode;
 use serde_json::json;
 
 use super::findings::Outcome;
 use super::{Pass, claim, ownership, target};
-use crate::failure::{Cause, Result, Tolerate};
 use crate::mint::{self, record};
-use crate::platforms::Verdict;
 use crate::root::Standing;
-use crate::secret::Secret;
 use crate::setup::Cloud;
 
 pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Outcome> {

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use keyturn_clouds::failure::{Cause, Result};
 use keyturn_common::api::Meta;
 use keyturn_common::key;
 use serde::{Deserialize, Serialize};
-
-use crate::failure::{Cause, Result};
 
 const LABELS: &str = "keyturn.dev/secret-labels";
 const ANNOTATIONS: &str = "keyturn.dev/secret-annotations";

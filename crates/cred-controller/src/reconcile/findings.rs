@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use keyturn_clouds::failure::{Failure, Result};
 use serde_json::Value;
 use tokio::time::Instant;
-
-use crate::failure::{Failure, Result};
 
 #[derive(Debug)]
 pub enum Outcome {

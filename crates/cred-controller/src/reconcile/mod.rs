@@ -12,6 +12,8 @@ mod status;
 mod target;
 mod token;
 
+use keyturn_clouds::Verdict;
+use keyturn_clouds::failure::{Cause, Result};
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
 use keyturn_common::platform::Provider;
@@ -26,9 +28,7 @@ pub use self::ownership::{ADOPT, TargetLocks};
 pub use self::pass::{Memo, Pass};
 pub use self::passthrough::insufficient;
 use crate::controller::Controller;
-use crate::failure::{Cause, Result};
 use crate::mint;
-use crate::platforms::Verdict;
 use crate::root::Standing;
 use crate::setup::Cloud;
 

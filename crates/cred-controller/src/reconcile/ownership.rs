@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use keyturn_clouds::failure::{Cause, Result};
+use keyturn_clouds::secret::Secret;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::platform::Provider;
 use keyturn_common::watch::Watch;
@@ -11,8 +13,6 @@ use keyturn_common::{Key, key, kinds};
 use tokio::sync::Notify;
 
 use super::Pass;
-use crate::failure::{Cause, Result};
-use crate::secret::Secret;
 
 pub const ADOPT: &str = "keyturn.dev/adopt";
 /// Each watch is a connection. Past this many, a clash is noticed to be over by the retry.

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyturn_clouds::Granted;
+use keyturn_clouds::failure::{Cause, Result};
+use keyturn_clouds::secret::Secret;
 use keyturn_common::api::Named;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::backoff::jitter;
@@ -15,9 +18,6 @@ use tokio::time::Instant;
 
 use super::findings::Findings;
 use crate::controller::Controller;
-use crate::failure::{Cause, Result};
-use crate::platforms::Granted;
-use crate::secret::Secret;
 use crate::setup::Setup;
 
 /// Kept in memory between passes. Losing it costs a look at the cloud and nothing more.

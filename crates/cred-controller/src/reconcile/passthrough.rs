@@ -1,11 +1,11 @@
 //! Copies the root into a request's Secret.
 
+use keyturn_clouds::Verdict;
+use keyturn_clouds::failure::{Cause, Failure, Result};
 use keyturn_common::mode::Mode;
 
 use super::Pass;
-use crate::failure::{Cause, Failure, Result};
 use crate::mint;
-use crate::platforms::Verdict;
 use crate::root::{Root, Standing};
 use crate::setup::Cloud;
 

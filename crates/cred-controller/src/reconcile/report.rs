@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Cause, Failure, Result};
 use keyturn_common::api::request::{CredentialsRequest, RequestStatus, condition};
 use keyturn_common::api::{Condition, RawJson};
 use keyturn_common::queue::Next;
@@ -13,7 +14,6 @@ use tokio::time::Instant;
 use super::Pass;
 use super::findings::{Findings, Outcome};
 use super::status::status;
-use crate::failure::{Cause, Failure, Result};
 
 fn next(outcome: &Outcome, findings: &Findings) -> Next {
     let orphaned = findings.leftovers.as_ref().and_then(|removed| removed.as_ref().err());

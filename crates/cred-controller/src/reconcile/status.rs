@@ -1,12 +1,12 @@
 //! A request's next status, as a pure function of its last one and of what a pass found.
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Cause, Failure};
 use keyturn_common::api::Condition;
 use keyturn_common::api::request::{CredentialsRequest, RequestStatus, condition};
 use keyturn_common::text;
 
 use super::findings::{Findings, Outcome};
-use crate::failure::{Cause, Failure};
 
 /// Conditions are added only when True, and afterwards flip.
 struct Conditions<'a>(&'a mut Vec<Condition>, Timestamp);

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use keyturn_clouds::failure::{Failure, Result};
+use keyturn_clouds::secret::{Data, Secret};
+use keyturn_clouds::{Annotations, Platform};
 use keyturn_common::api::request::{OWNER_LABEL, STATE};
 use keyturn_common::rest;
 use serde_json::{Map, Value, json};
 
 use super::extras::{self, Edits};
 use super::{Pass, ownership};
-use crate::failure::{Failure, Result};
 use crate::mint::state::State;
-use crate::platforms::{Annotations, Platform};
-use crate::secret::{Data, Secret};
 
 /// The Secret's own name. A copy of it, by hand or by a replicator, has the owner's annotation but not this one right.
 const WRITTEN_AS: &str = "keyturn.dev/written-as";

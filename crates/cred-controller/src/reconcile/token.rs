@@ -2,15 +2,15 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use keyturn_clouds::Tokens;
+use keyturn_clouds::failure::{Cause, Failure, Result};
 use keyturn_common::rest::{self, Collection};
 use keyturn_common::{key, kinds};
 use serde_json::{Value, json};
 
 use super::findings::Outcome;
 use super::{Pass, ownership, target};
-use crate::failure::{Cause, Failure, Result};
 use crate::mint;
-use crate::platforms::Tokens;
 use crate::root::Standing;
 use crate::setup::Cloud;
 

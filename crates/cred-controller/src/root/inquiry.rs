@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyturn_clouds::Verdict;
+use keyturn_clouds::failure::{Cause, Failure, Result};
+use keyturn_clouds::secret::{Data, Secret};
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::backoff::{Backoff, jitter};
 use keyturn_common::mode::{Mode, ROOT_ANNOTATION};
@@ -11,9 +14,6 @@ use tokio::time::Instant;
 
 use super::refusals;
 use crate::controller::Controller;
-use crate::failure::{Cause, Failure, Result};
-use crate::platforms::Verdict;
-use crate::secret::{Data, Secret};
 use crate::setup::Cloud;
 
 const AGAIN: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };

@@ -6,6 +6,9 @@ mod refusals;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyturn_clouds::Verdict;
+use keyturn_clouds::failure::{Cause, Failure, Result};
+use keyturn_clouds::secret::{Data, Secret};
 use keyturn_common::kinds;
 use keyturn_common::mode::{Mode, ROOT_ANNOTATION};
 use keyturn_common::platform::{Provider, ROOT_NAMESPACE};
@@ -19,9 +22,6 @@ use tokio::time::Instant;
 
 use self::inquiry::{Inquiry, reported_refusal};
 use crate::controller::Controller;
-use crate::failure::{Cause, Failure, Result};
-use crate::platforms::Verdict;
-use crate::secret::{Data, Secret};
 use crate::setup::{Cloud, Setup};
 
 /// On the root: `false` publishes it without asking the cloud.

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keyturn_clouds::failure::{Cause, Result};
+use keyturn_clouds::secret::{Data, Secret};
 use keyturn_common::rest::Collection;
 use keyturn_common::shell::Shell;
 use keyturn_common::{duration, kinds};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-use crate::failure::{Cause, Result};
-use crate::secret::{Data, Secret};
 
 /// A Secret, because a digest of a password can be used to test guesses.
 const NAME: &str = "keyturn-refused-roots";

@@ -1,0 +1,153 @@
+//! AWS: minted IAM users, passthrough, and roles assumed with a ServiceAccount token.
+
+mod forms;
+mod minter;
+mod probe;
+mod session;
+mod spec;
+mod tags;
+mod users;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_iam::types::User;
+use keyturn_common::api::config::AwsStatus;
+use keyturn_common::api::request::CredentialsRequest;
+
+use self::session::{Sessions, send};
+use self::spec::Spec;
+use super::memo::Memo;
+use super::outage::Outage;
+use super::{Annotations, Cluster, Minter, Platform, Tokens, Verdict};
+use crate::calls::Calls;
+use crate::failure::Result;
+use crate::secret::Data;
+
+const POLICY_ANNOTATION: &str = "cloudcredential.openshift.io/aws-policy-last-applied";
+/// Long enough for a burst of requests to share one look at the root's boundary.
+const CALLER_KNOWN_FOR: Duration = Duration::from_secs(30);
+
+pub struct Aws {
+    cluster: Cluster,
+    sessions: Sessions,
+    /// The root's own user, by the root's digest.
+    callers: Memo<User>,
+    outage: Outage,
+}
+
+impl Aws {
+    pub fn new(cluster: Cluster, calls: Calls) -> Self {
+        let sessions = Sessions::new(cluster.infrastructure.platform_status.aws.clone(), calls);
+        Self { cluster, sessions, callers: Memo::new(CALLER_KNOWN_FOR), outage: Outage::default() }
+    }
+
+    fn settings(&self) -> &AwsStatus {
+        &self.cluster.infrastructure.platform_status.aws
+    }
+
+    async fn caller(&self, root: &Data) -> Result<Arc<User>> {
+        self.callers
+            .get(&root.digest(), |_| true, async { probe::caller(&*self.sessions.iam(root)?).await })
+            .await
+    }
+
+    /// Needs no permission, so it tests the key and nothing else.
+    async fn whoami(&self, key: &Data) -> Result<()> {
+        let sts = self.sessions.sts(Some(key))?;
+        send!(self.sessions.calls, "sts:GetCallerIdentity", sts.get_caller_identity()).map(drop)
+    }
+}
+
+#[async_trait]
+impl Platform for Aws {
+    fn owns_key(&self, key: &str) -> bool {
+        [forms::KEY_ID, forms::SECRET_KEY, forms::CREDENTIALS].contains(&key)
+    }
+
+    fn check_spec(&self, request: &CredentialsRequest) -> Result<()> {
+        Spec::of(request).map(drop)
+    }
+
+    fn passthrough(&self, root: &Data) -> Result<Data> {
+        forms::access_key(root).map(|(id, secret)| forms::with_key(id, secret))
+    }
+
+    fn unminted_annotations(&self, tokens: bool) -> Annotations {
+        [(POLICY_ANNOTATION, (!tokens).then(String::new))].into()
+    }
+
+    async fn verify(&self, root: &Data) -> Result<()> {
+        self.outage.note(self.whoami(root).await)
+    }
+
+    async fn probe(&self, root: &Data) -> Result<Verdict> {
+        probe::verdict(&*self.sessions.iam(root)?, &self.settings().region).await
+    }
+
+    async fn check_passthrough(&self, root: &Data, request: &CredentialsRequest, probed: bool) -> Result<()> {
+        if !probed {
+            return Ok(());
+        }
+        let check = async {
+            let (iam, user) = (self.sessions.iam(root)?, self.caller(root).await?);
+            probe::check_request(&iam, &user, &Spec::of(request)?, &self.settings().region).await
+        };
+        self.outage.excuse(check).await
+    }
+
+    fn minter(&self) -> Option<&dyn Minter> {
+        Some(self)
+    }
+
+    fn tokens(&self) -> Option<&dyn Tokens> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Tokens for Aws {
+    fn secret(&self, request: &CredentialsRequest) -> Result<Option<Data>> {
+        let role = Spec::of(request)?.role_arn;
+        (!role.trim().is_empty()).then(|| forms::with_role(&role, &request.spec.cloud_token_path)).transpose()
+    }
+
+    fn is_token_form(&self, data: &Data) -> bool {
+        data.text(forms::CREDENTIALS).is_some_and(|file| file.contains("web_identity_token_file"))
+    }
+
+    async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
+        let assume = self
+            .sessions
+            .sts(None)?
+            .assume_role_with_web_identity()
+            .role_arn(Spec::of(request)?.role_arn.trim());
+        let assume =
+            assume.role_session_name("keyturn-token-check").web_identity_token(token).duration_seconds(900);
+        send!(self.sessions.calls, "sts:AssumeRoleWithWebIdentity", assume.clone()).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::failure::Cause;
+    use crate::spec::request_with;
+    use crate::tests::{calls, closed_port};
+
+    #[tokio::test]
+    async fn a_probed_root_is_passed_through_while_aws_is_out_of_reach() {
+        let (_port, url) = closed_port();
+        let endpoints = ["iam", "sts"].map(|name| json!({"name": name, "url": url}));
+        let status = json!({"platformStatus": {"aws": {"serviceEndpoints": endpoints}}});
+        let cluster =
+            Cluster { infrastructure: serde_json::from_value(status).unwrap(), ..Default::default() };
+        let (aws, root) = (Aws::new(cluster, calls()), forms::with_key("id", "secret"));
+        let failure = aws.verify(&root).await.unwrap_err();
+        assert!(failure.cause == Cause::Unreachable && failure.message.contains("127.0.0.1"), "{failure}");
+        assert_eq!(aws.check_passthrough(&root, &request_with(json!({})), true).await, Ok(()));
+    }
+}

@@ -1,0 +1,129 @@
+//! Asks the policy simulator what a root may do. Never used when the mode is explicit.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_iam::types::{ContextEntry, ContextKeyTypeEnum, PolicyEvaluationDecisionType, User};
+use keyturn_common::text;
+
+use super::session::{Iam, send};
+use super::spec::Spec;
+use crate::Verdict;
+use crate::failure::{Cause, Result, Tolerate};
+
+const MINT: &[(&str, &str)] = &[(
+    "iam",
+    "CreateAccessKey CreateUser DeleteAccessKey DeleteUser DeleteUserPolicy GetUser GetUserPolicy ListAccessKeys \
+     PutUserPolicy TagUser SimulatePrincipalPolicy",
+)];
+const PASSTHROUGH: &[(&str, &str)] = &[
+    ("iam", "GetUser GetUserPolicy ListAccessKeys SimulatePrincipalPolicy"),
+    (
+        "elasticloadbalancing",
+        "DescribeLoadBalancers DescribeTargetGroups RegisterInstancesWithLoadBalancer RegisterTargets",
+    ),
+    ("route53", "ListHostedZones ChangeResourceRecordSets"),
+    ("tag", "GetResources"),
+    (
+        "s3",
+        "CreateBucket DeleteBucket PutBucketTagging GetBucketTagging PutEncryptionConfiguration \
+         GetEncryptionConfiguration PutLifecycleConfiguration GetLifecycleConfiguration GetBucketLocation ListBucket \
+         GetObject PutObject DeleteObject ListBucketMultipartUploads AbortMultipartUpload",
+    ),
+    (
+        "ec2",
+        "DescribeImages DescribeVpcs DescribeSubnets DescribeAvailabilityZones DescribeSecurityGroups \
+         DescribeInstances RunInstances TerminateInstances",
+    ),
+];
+const REMEDY: &str =
+    "if the policy simulator is wrong, set credentialsMode on CloudCredential cluster to skip this check";
+
+fn actions(table: &[(&str, &str)]) -> Vec<String> {
+    table
+        .iter()
+        .flat_map(|(service, names)| names.split(' ').map(move |name| format!("{service}:{name}")))
+        .collect()
+}
+
+/// The user whose key makes the call.
+pub async fn caller(iam: &Iam) -> Result<User> {
+    send!(iam.calls, "iam:GetUser", iam.client.get_user())?
+        .user
+        .ok_or_else(|| Cause::Passing.because("iam:GetUser named no user"))
+}
+
+pub async fn verdict(iam: &Iam, region: &str) -> Result<Verdict> {
+    let ask = async {
+        let user = caller(iam).await?;
+        let for_mint = denied(iam, &user, actions(MINT), "*", "").await?;
+        if for_mint.is_empty() {
+            return Ok(Verdict::Mint);
+        }
+        let for_passthrough = denied(iam, &user, actions(PASSTHROUGH), "*", region).await?;
+        if for_passthrough.is_empty() {
+            return Ok(Verdict::Passthrough);
+        }
+        let (mint, passthrough) = (text::some_of(for_mint, 11), text::some_of(for_passthrough, 10));
+        Ok(Verdict::Insufficient(format!("minting lacks {mint}; passthrough lacks {passthrough}; {REMEDY}")))
+    };
+    match ask.await {
+        Err(crate::failure::Failure { cause: Cause::Denied, message }) => {
+            Ok(Verdict::Insufficient(format!("{message}; {REMEDY}")))
+        }
+        other => other,
+    }
+}
+
+/// Simulates each statement that allows something, on its own resource.
+pub async fn check_request(iam: &Iam, user: &User, spec: &Spec, region: &str) -> Result<()> {
+    let mut lacking = BTreeSet::new();
+    // What a condition allows depends on values that only a real call has.
+    let plain = spec.statements.iter().filter(|entry| entry.effect == "Allow" && entry.condition.is_empty());
+    for entry in plain.filter(|entry| !entry.action.is_empty()) {
+        // The simulator rejects some valid statements, such as actions that take different kinds of resource.
+        let answer =
+            denied(iam, user, entry.action.clone(), &entry.resource, region).await.unless(Cause::Invalid)?;
+        lacking.extend(answer.unwrap_or_default());
+    }
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    Err(Cause::Denied.because(format!(
+        "root creds are not sufficient: they lack {}; {REMEDY}",
+        text::some_of(lacking, 15)
+    )))
+}
+
+async fn denied(
+    iam: &Iam,
+    user: &User,
+    actions: Vec<String>,
+    resource: &str,
+    region: &str,
+) -> Result<BTreeSet<String>> {
+    let mut denied = BTreeSet::new();
+    // The account's root user can do everything, and cannot be simulated.
+    if user.arn.split(':').nth(4) == Some(&user.user_id) {
+        return Ok(denied);
+    }
+    let mut ask =
+        iam.client.simulate_principal_policy().policy_source_arn(&user.arn).set_action_names(Some(actions));
+    if !matches!(resource, "*" | "") {
+        ask = ask.resource_arns(resource);
+    }
+    if !region.is_empty() {
+        let entry =
+            ContextEntry::builder().context_key_name("aws:RequestedRegion").context_key_values(region);
+        ask = ask.context_entries(entry.context_key_type(ContextKeyTypeEnum::String).build());
+    }
+    loop {
+        let page = send!(iam.calls, "iam:SimulatePrincipalPolicy", ask.clone())?;
+        let results = page.evaluation_results().iter();
+        let refused = results.filter(|result| result.eval_decision != PolicyEvaluationDecisionType::Allowed);
+        denied.extend(refused.map(|result| result.eval_action_name.clone()));
+        match page.marker.filter(|_| page.is_truncated) {
+            Some(marker) => ask = ask.marker(marker),
+            None => return Ok(denied),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The tags of a minted user, and whose user they say it is.
+
+use std::collections::BTreeMap;
+
+use keyturn_common::api::request::CredentialsRequest;
+
+use crate::{Cluster, naming};
+
+const CLUSTER: &str = "keyturn.dev/cluster";
+const REQUEST: &str = "keyturn.dev/request";
+
+pub type Tags = BTreeMap<String, String>;
+
+#[derive(Debug, PartialEq)]
+pub enum Owner {
+    Us,
+    /// Marked as the Go operator marks this cluster's users.
+    GoOperator,
+    Other(String),
+}
+
+fn go_mark(cluster: &Cluster) -> (String, String) {
+    match cluster.infrastructure.infrastructure_name.as_str() {
+        "" => ("openshiftClusterID".into(), cluster.openshift_id.clone()),
+        name => (format!("kubernetes.io/cluster/{name}"), "owned".into()),
+    }
+}
+
+/// The Go operator's tags, and ours unless the user is one that it made.
+pub fn wanted(cluster: &Cluster, request: &CredentialsRequest, owner: &Owner) -> Tags {
+    let listed = cluster.infrastructure.platform_status.aws.resource_tags.iter();
+    let mut tags: Tags =
+        listed.map(|tag| (tag.key.clone(), tag.value.clone())).chain([go_mark(cluster)]).collect();
+    if *owner != Owner::GoOperator {
+        tags.extend([
+            (CLUSTER.into(), cluster.uid.clone()),
+            (REQUEST.into(), naming::request_mark(request, 256)),
+        ]);
+    }
+    tags
+}
+
+pub fn owner(cluster: &Cluster, request: &CredentialsRequest, tags: &Tags) -> Owner {
+    let (key, value) = go_mark(cluster);
+    match (tags.get(CLUSTER), tags.get(REQUEST)) {
+        (Some(uid), _) if *uid != cluster.uid => {
+            Owner::Other(format!("another cluster (kube-system UID {uid})"))
+        }
+        (_, Some(mark)) if *mark != naming::request_mark(request, 256) => {
+            Owner::Other(format!("request {mark}"))
+        }
+        (Some(_), Some(_)) => Owner::Us,
+        _ if tags.get(&key) == Some(&value) => Owner::GoOperator,
+        _ => Owner::Other("someone else: it lacks this cluster's tags".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::request_with;
+
+    #[test]
+    fn two_clusters_of_one_name_do_not_share_a_user() {
+        let request = request_with(serde_json::json!({}));
+        let [here, twin] = ["1", "2"].map(|uid| {
+            let mut cluster = Cluster { uid: uid.into(), ..Default::default() };
+            cluster.infrastructure.infrastructure_name = "prod".into();
+            cluster
+        });
+        let owner_of = |tags| owner(&here, &request, &tags);
+        assert_eq!(owner_of(wanted(&here, &request, &Owner::Us)), Owner::Us);
+        assert_eq!(owner_of(wanted(&here, &request, &Owner::GoOperator)), Owner::GoOperator);
+        assert!(matches!(owner_of(wanted(&twin, &request, &Owner::Us)), Owner::Other(_)));
+        assert!(matches!(owner_of(wanted(&here, &Default::default(), &Owner::Us)), Owner::Other(_)));
+        assert!(matches!(owner_of(Tags::new()), Owner::Other(_)));
+    }
+}

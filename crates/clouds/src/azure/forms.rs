@@ -1,0 +1,200 @@
+//! What Azure's Secrets and `providerSpec` hold. No message quotes a value, since keys get mixed up.
+
+use keyturn_common::api::request::CredentialsRequest;
+use serde::Deserialize;
+
+use super::entra::Proof;
+use crate::failure::{Cause, Result};
+use crate::secret::Data;
+use crate::spec::{self, USUAL_TOKEN_PATH, null_as_default};
+use crate::values;
+
+const CLIENT_ID: &str = "azure_client_id";
+const CLIENT_SECRET: &str = "azure_client_secret";
+const TENANT_ID: &str = "azure_tenant_id";
+pub const SUBSCRIPTION_ID: &str = "azure_subscription_id";
+const REGION: &str = "azure_region";
+pub const TOKEN_FILE: &str = "azure_federated_token_file";
+
+const REQUIRED: [&str; 4] = [CLIENT_ID, CLIENT_SECRET, TENANT_ID, SUBSCRIPTION_ID];
+/// Written even when the root lacks them, as the Go operator does, so that a pod's `secretKeyRef` resolves.
+const OPTIONAL: [&str; 3] = [REGION, "azure_resourcegroup", "azure_resource_prefix"];
+
+pub fn is_ours(key: &str) -> bool {
+    REQUIRED.contains(&key) || OPTIONAL.contains(&key) || key == TOKEN_FILE
+}
+
+/// Why this cannot be the value of that key.
+fn flaw(key: &str, value: &str) -> Option<String> {
+    let is_id = || {
+        value.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && value.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
+    };
+    let is_bad_id = [TENANT_ID, SUBSCRIPTION_ID].contains(&key) && !is_id();
+    values::flaw_as_line(value, 4)
+        .or(is_bad_id.then(|| "may have only letters, digits, dots and hyphens".to_owned()))
+}
+
+/// What a target holds in passthrough mode.
+pub fn with_secret(root: &Data) -> Result<Data> {
+    let value = |key: &'static str| {
+        let value = match root.required(key) {
+            Err(failure) if failure.cause == Cause::RootIncomplete && OPTIONAL.contains(&key) => "",
+            found => found?,
+        };
+        flaw(key, value).map_or(Ok((key, value)), |flaw| Err(values::malformed(key, flaw)))
+    };
+    REQUIRED.into_iter().chain(OPTIONAL).map(value).collect()
+}
+
+/// An application, and how it proves who it is.
+#[derive(Clone, Copy)]
+pub struct Principal<'a> {
+    pub tenant: &'a str,
+    pub client: &'a str,
+    pub proof: Proof<'a>,
+}
+
+impl<'a> Principal<'a> {
+    pub fn of(data: &'a Data, proof: Proof<'a>) -> Result<Self> {
+        Ok(Self { tenant: data.required(TENANT_ID)?, client: data.required(CLIENT_ID)?, proof })
+    }
+
+    pub fn of_root(root: &'a Data) -> Result<Self> {
+        Self::of(root, Proof::Secret(root.required(CLIENT_SECRET)?))
+    }
+}
+
+/// The fields that name a workload identity. Roles and permissions are for whoever creates that identity.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    #[serde(rename = "azureClientID", deserialize_with = "null_as_default")]
+    client: String,
+    #[serde(rename = "azureTenantID", deserialize_with = "null_as_default")]
+    tenant: String,
+    #[serde(rename = "azureSubscriptionID", deserialize_with = "null_as_default")]
+    subscription: String,
+    #[serde(rename = "azureRegion", deserialize_with = "null_as_default")]
+    region: String,
+}
+
+impl Spec {
+    pub fn of(request: &CredentialsRequest) -> Result<Self> {
+        spec::parse(request)
+    }
+
+    /// What a target holds in token mode, or `None` if no identity is named.
+    pub fn with_token_file(&self, path: &str) -> Result<Option<Data>> {
+        let identity = [
+            ("providerSpec.azureClientID", CLIENT_ID, self.client.trim()),
+            ("providerSpec.azureTenantID", TENANT_ID, self.tenant.trim()),
+            ("providerSpec.azureSubscriptionID", SUBSCRIPTION_ID, self.subscription.trim()),
+            ("providerSpec.azureRegion", REGION, self.region.trim()),
+        ];
+        let empty: Vec<_> =
+            identity.iter().filter(|(.., value)| value.is_empty()).map(|(field, ..)| *field).collect();
+        if empty.len() == identity.len() {
+            return Ok(None);
+        }
+        if !empty.is_empty() {
+            return Err(Cause::Invalid.because(format!("workload identity also needs {}", empty.join(", "))));
+        }
+        let path = Some(path.trim()).filter(|path| !path.is_empty()).unwrap_or(USUAL_TOKEN_PATH);
+        let checked = |(field, key, value)| match flaw(key, value) {
+            Some(flaw) => Err(Cause::Invalid.because(format!("spec.{field} {flaw}"))),
+            None => Ok((key, value)),
+        };
+        identity
+            .into_iter()
+            .chain([("cloudTokenPath", TOKEN_FILE, path)])
+            .map(checked)
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn root_with(key: &str, value: impl Into<Vec<u8>>) -> Data {
+        let clean = REQUIRED.map(|key| (key, b"abc-1".to_vec()));
+        clean.into_iter().chain([(key, value.into())]).collect()
+    }
+
+    fn token_form(spec: Value, path: &str) -> Result<Option<Data>> {
+        Spec::of(&spec::request_with(spec))?.with_token_file(path)
+    }
+
+    #[test]
+    fn a_target_gets_exactly_seven_keys() {
+        let target = with_secret(&root_with("note", "private")).unwrap();
+        assert_eq!(
+            (target.iter().count(), target.get(REGION), target.get("note")),
+            (7, Some(&b""[..]), None)
+        );
+    }
+
+    #[test]
+    fn a_bad_value_is_named_and_not_quoted() {
+        for (key, value, cause) in [
+            (CLIENT_SECRET, &b" \n"[..], Cause::RootIncomplete),
+            (CLIENT_SECRET, b"hush\nhush", Cause::RootMalformed),
+            (CLIENT_SECRET, &b"hush".repeat(2000), Cause::RootMalformed),
+            (TENANT_ID, b"hush/../x", Cause::RootMalformed),
+            (TENANT_ID, b"..", Cause::RootMalformed),
+            (SUBSCRIPTION_ID, b"\"hush\"", Cause::RootMalformed),
+            (REGION, b"\xff\xfeh\0", Cause::RootMalformed),
+        ] {
+            let failure = with_secret(&root_with(key, value)).unwrap_err();
+            assert!(
+                failure.cause == cause && failure.message.contains(key) && !failure.message.contains("hush"),
+                "{failure}"
+            );
+        }
+    }
+
+    #[test]
+    fn workload_identity_takes_all_four_fields_or_none() {
+        assert_eq!(token_form(json!({"azureClientID": null, "azureRegion": " "}), "/x"), Ok(None));
+        let some = token_form(json!({"azureClientID": "c", "azureRegion": "r"}), "").unwrap_err();
+        assert!(
+            some.message.ends_with("providerSpec.azureTenantID, providerSpec.azureSubscriptionID"),
+            "{some}"
+        );
+        let all = json!({"azureClientID": "c", "azureTenantID": "t", "azureSubscriptionID": "s", "azureRegion": "r"});
+        let expected = [
+            (CLIENT_ID, "c"),
+            (TENANT_ID, "t"),
+            (SUBSCRIPTION_ID, "s"),
+            (REGION, "r"),
+            (TOKEN_FILE, USUAL_TOKEN_PATH),
+        ];
+        assert_eq!(token_form(all.clone(), ""), Ok(Some(Data::from_iter(expected))));
+        assert!(token_form(all, "/a\n/b").unwrap_err().message.starts_with("spec.cloudTokenPath"));
+        assert!(token_form(json!({"azureClientID": 7}), "").unwrap_err().message.contains("azureClientID"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_padded_value_reads_like_a_clean_one(secret in "[!-~]{1,40}", before in "\u{feff}? ?", after in "[ \r\n]{0,3}") {
+            let saved = with_secret(&root_with(CLIENT_SECRET, format!("{before}{secret}{after}"))).unwrap();
+            prop_assert_eq!(saved.get(CLIENT_SECRET), Some(secret.as_bytes()));
+        }
+
+        #[test]
+        fn an_accepted_tenant_is_one_segment_of_a_url(tenant in r"[a./\\?#%@:]{0,4}") {
+            if with_secret(&root_with(TENANT_ID, tenant.clone())).is_ok() {
+                let url = url::Url::parse(&format!("https://login.test/{tenant}/token")).unwrap();
+                prop_assert_eq!(url.path_segments().unwrap().collect::<Vec<_>>(), [&*tenant, "token"]);
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What every cloud call gets: a span, metrics, and a pace that slows when the cloud throttles.
+//!
+//! Only throttled calls are repeated here, since they are known not to have been applied. After any
+//! other failure the whole pass is repeated, and that begins with a look at the cloud.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use keyturn_common::backoff::jitter;
+use keyturn_common::metrics::{self, HistogramVec, IntCounterVec};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::Instrument;
+use tracing::field::Empty;
+
+use crate::client::CloudHttp;
+use crate::failure::{Cause, Failure, Result};
+
+const ATTEMPTS: u32 = 4;
+/// A longer pause is not worth holding a worker for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+static CALLS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    metrics::counter("keyturn_cloud_calls_total", "Calls to the cloud.", &["operation", "result"])
+});
+static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let buckets = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0];
+    metrics::histogram("keyturn_cloud_call_seconds", "Time that a cloud call took.", &["operation"], &buckets)
+});
+
+#[derive(Clone)]
+pub struct Calls {
+    pub http: CloudHttp,
+    pace: Arc<Mutex<Pace>>,
+}
+
+impl Calls {
+    pub fn new(http: CloudHttp) -> Self {
+        Self { http, pace: Arc::new(Mutex::new(Pace { gap: Duration::ZERO, next: Instant::now() })) }
+    }
+
+    /// Makes one call. `attempt` sends it through [`Self::http`] and interprets the answer.
+    pub async fn call<T, F>(&self, operation: &'static str, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut attempts = 1;
+        loop {
+            let span = self.admit(operation).await;
+            let started = Instant::now();
+            let result = Box::pin(attempt()).instrument(span.clone()).await;
+            let again = span.in_scope(|| self.record(operation, started, result.as_ref().err()));
+            if !again || attempts == ATTEMPTS {
+                return result.map_err(|failure| failure.during(operation));
+            }
+            attempts += 1;
+        }
+    }
+
+    async fn admit(&self, operation: &'static str) -> tracing::Span {
+        let turn = self.pace.lock().turn(Instant::now());
+        if turn > Instant::now() {
+            tokio::time::sleep_until(turn).await;
+        }
+        tracing::info_span!(
+            "cloud_call",
+            operation,
+            otel.kind = "client",
+            result = Empty,
+            otel.status_code = Empty
+        )
+    }
+
+    /// Returns whether the call is to be repeated.
+    fn record(&self, operation: &'static str, started: Instant, failure: Option<&Failure>) -> bool {
+        let cause = failure.map(|failure| failure.cause);
+        let result = cause.map_or("success", Cause::label);
+        // That something is absent, or present, is an answer that callers ask for.
+        let failed = !matches!(cause, None | Some(Cause::NotFound | Cause::AlreadyExists));
+        let span = tracing::Span::current();
+        span.record("result", result).record("otel.status_code", failed.then_some("error"));
+        tracing::debug!("called the cloud");
+        CALLS.with_label_values(&[operation, result]).inc();
+        SECONDS.with_label_values(&[operation]).observe(started.elapsed().as_secs_f64());
+        let Some(Cause::Throttled(pause)) = cause else {
+            self.pace.lock().quicken();
+            return false;
+        };
+        self.pace.lock().slow(pause.min(LONGEST_PAUSE), Instant::now());
+        pause <= LONGEST_PAUSE
+    }
+}
+
+/// The gap between calls doubles with each throttled answer and shrinks with each other one.
+struct Pace {
+    gap: Duration,
+    next: Instant,
+}
+
+impl Pace {
+    fn turn(&mut self, now: Instant) -> Instant {
+        let turn = self.next.max(now);
+        self.next = turn + jitter(self.gap);
+        turn
+    }
+
+    fn slow(&mut self, pause: Duration, now: Instant) {
+        self.gap = (self.gap * 2).clamp(Duration::from_millis(20), Duration::from_secs(1));
+        self.next = self.next.max(now + pause.max(self.gap));
+    }
+
+    fn quicken(&mut self) {
+        self.gap = self.gap.mul_f32(0.8).saturating_sub(Duration::from_millis(1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn throttling_spaces_calls_out_until_they_succeed_again() {
+        let now = Instant::now();
+        let mut pace = Pace { gap: Duration::ZERO, next: now };
+        assert_eq!((pace.turn(now), pace.turn(now)), (now, now));
+        pace.slow(Duration::from_secs(2), now);
+        let (first, second) = (pace.turn(now), pace.turn(now));
+        assert!(first == now + Duration::from_secs(2) && second > first);
+        (0..20).for_each(|_| pace.quicken());
+        assert_eq!(pace.gap, Duration::ZERO);
+    }
+}

@@ -1,0 +1,196 @@
+//! What a credential may do in the project, and which of the project's APIs are on.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use http::Method;
+use keyturn_common::text;
+use serde_json::{Value, json};
+
+use super::session::Session;
+use super::spec::{Names, Spec};
+use crate::Verdict;
+use crate::failure::{Cause, Result, Tolerate};
+use crate::http::{Request, segment};
+use crate::memo::Memo;
+
+const TO_PASS_THROUGH: [&str; 3] =
+    ["resourcemanager.projects.get", "serviceusage.services.list", "iam.roles.get"];
+const TO_MINT: [&str; 11] = [
+    "iam.roles.create",
+    "iam.roles.undelete",
+    "iam.roles.update",
+    "iam.serviceAccountKeys.create",
+    "iam.serviceAccountKeys.delete",
+    "iam.serviceAccountKeys.list",
+    "iam.serviceAccounts.create",
+    "iam.serviceAccounts.delete",
+    "iam.serviceAccounts.get",
+    "resourcemanager.projects.getIamPolicy",
+    "resourcemanager.projects.setIamPolicy",
+];
+const MOST_PAGES: usize = 200;
+
+/// Facts that are the same whoever asks.
+pub struct Catalogue {
+    roles: Memo<Names>,
+    testable: Memo<Names>,
+    services: Memo<Names>,
+}
+
+impl Default for Catalogue {
+    fn default() -> Self {
+        let [minute, hour] = [60, 3600].map(Duration::from_secs);
+        Self { roles: Memo::new(minute), testable: Memo::new(hour), services: Memo::new(minute) }
+    }
+}
+
+/// The first label of the API that a permission belongs to.
+fn service_of(permission: &str) -> &str {
+    match permission.split('.').next().unwrap_or_default() {
+        "resourcemanager" => "cloudresourcemanager",
+        service => service,
+    }
+}
+
+fn strings(list: &Value, pointer: &str) -> impl Iterator<Item = String> {
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(move |item| Some(item.pointer(pointer)?.as_str()?.to_owned()))
+}
+
+impl Session<'_> {
+    /// Needs no permission, so it tests the credential and nothing else.
+    pub async fn first_call(&self) -> Result<()> {
+        self.lacking(&TO_PASS_THROUGH[..1]).await.unless(Cause::Insufficient).map(drop)
+    }
+
+    pub async fn probe(&self) -> Result<Verdict> {
+        let verdict = async {
+            let lacking = self.lacking(&[&TO_PASS_THROUGH[..], &TO_MINT].concat()).await?;
+            if lacking.iter().any(|permission| TO_PASS_THROUGH.contains(permission)) {
+                return Err(Cause::Denied.because(format!(
+                    "in project {} it lacks {}",
+                    self.project,
+                    lacking.join(", ")
+                )));
+            }
+            self.check_services(&TO_PASS_THROUGH.map(service_of).into()).await?;
+            Ok(if lacking.is_empty() { Verdict::Mint } else { Verdict::Passthrough })
+        };
+        verdict.await.or_else(|failure| match failure.cause {
+            Cause::Denied | Cause::Insufficient => Ok(Verdict::Insufficient(failure.message)),
+            _ => Err(failure),
+        })
+    }
+
+    /// Checks that the roles exist and the APIs are on, and returns every permission that is asked for.
+    pub async fn check_request(&self, spec: &Spec) -> Result<Names> {
+        let mut wanted = spec.permissions.clone();
+        for role in &spec.predefined_roles {
+            let included = self.gcp.catalogue.roles.get(role, |_| true, self.permissions_of(role)).await?;
+            wanted.extend(included.iter().cloned());
+        }
+        if !spec.skip_service_check && !wanted.is_empty() {
+            self.check_services(&wanted.iter().map(|permission| service_of(permission)).collect()).await?;
+        }
+        Ok(wanted)
+    }
+
+    pub async fn check_holds(&self, wanted: &Names) -> Result<()> {
+        // One permission that cannot be tested on a project would fail the whole call.
+        let testable = self.gcp.catalogue.testable.get("", |_| true, self.testable()).await?;
+        let lacking =
+            self.lacking(&wanted.intersection(&testable).map(String::as_str).collect::<Vec<_>>()).await?;
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        let lacking = text::some_of(lacking, 12);
+        Err(Cause::Denied.because(format!(
+            "in project {} root Secret kube-system/gcp-credentials lacks {lacking}",
+            self.project
+        )))
+    }
+
+    async fn permissions_of(&self, role: &str) -> Result<Names> {
+        match self.role(role).await? {
+            Some(found) if !found.deleted => Ok(found.included_permissions),
+            _ => Err(Cause::Other
+                .because(format!("spec.providerSpec.predefinedRoles: role {role} does not exist"))),
+        }
+    }
+
+    async fn lacking<'a>(&self, permissions: &[&'a str]) -> Result<Vec<&'a str>> {
+        let mut lacking = Vec::new();
+        for batch in permissions.chunks(100) {
+            let request =
+                Request::read(Method::POST, self.project_url("cloudresourcemanager", ":testIamPermissions"));
+            let answer: Value = self
+                .send("projects.testIamPermissions", request.json(&json!({"permissions": batch})))
+                .await?
+                .json()?;
+            let held: Names = strings(&answer["permissions"], "").collect();
+            lacking.extend(batch.iter().filter(|permission| !held.contains(**permission)));
+        }
+        Ok(lacking)
+    }
+
+    async fn check_services(&self, needed: &BTreeSet<&str>) -> Result<()> {
+        let off = |on: &Names| needed.iter().filter(|name| !on.contains(**name)).copied().collect::<Vec<_>>();
+        let on =
+            self.gcp.catalogue.services.get("", |on| off(on).is_empty(), self.enabled_services()).await?;
+        let off = text::some_of(off(&on).iter().map(|name| format!("{name}.googleapis.com")), 12);
+        match off.is_empty() {
+            true => Ok(()),
+            false => Err(Cause::Denied
+                .because(format!("these APIs must be enabled in project {}: {off}", self.project))),
+        }
+    }
+
+    async fn enabled_services(&self) -> Result<Names> {
+        let project: Value = self
+            .send("projects.get", Request::get(self.project_url("cloudresourcemanager", "")))
+            .await?
+            .json()?;
+        let number = project["projectNumber"].as_str().unwrap_or(self.project);
+        let url = self.url("serviceusage", &format!("projects/{}/services", segment(number)));
+        let page = |token: &str| {
+            Request::get(&url)
+                .query("filter", "state:ENABLED")
+                .query("pageSize", "200")
+                .query("pageToken", token)
+        };
+        let names = self.list("services.list", page, "services", "/config/name").await?;
+        Ok(names.iter().filter_map(|name| name.split('.').next()).map(str::to_owned).collect())
+    }
+
+    async fn testable(&self) -> Result<Names> {
+        let resource = format!("//cloudresourcemanager.googleapis.com/projects/{}", self.project);
+        let page = |token: &str| {
+            Request::read(Method::POST, self.url("iam", "permissions:queryTestablePermissions"))
+                .json(&json!({"fullResourceName": resource, "pageSize": 1000, "pageToken": token}))
+        };
+        self.list("permissions.queryTestablePermissions", page, "permissions", "/name").await
+    }
+
+    /// The text at `pointer` in each item of each page's `field`.
+    async fn list(
+        &self,
+        operation: &'static str,
+        page: impl Fn(&str) -> Request,
+        field: &str,
+        pointer: &str,
+    ) -> Result<Names> {
+        let (mut names, mut token) = (Names::new(), String::new());
+        for _ in 0..MOST_PAGES {
+            let answer: Value = self.send(operation, page(&token)).await?.json()?;
+            names.extend(strings(&answer[field], pointer));
+            token = answer["nextPageToken"].as_str().unwrap_or_default().to_owned();
+            if token.is_empty() {
+                return Ok(names);
+            }
+        }
+        Err(Cause::Passing.because(format!("{operation}: the list has more than {MOST_PAGES} pages")))
+    }
+}

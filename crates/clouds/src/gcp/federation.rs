@@ -1,0 +1,166 @@
+//! Workload identity federation: the Secret's form, and the exchange that a workload makes with it.
+
+use async_trait::async_trait;
+use http::Method;
+use keyturn_common::api::request::CredentialsRequest;
+use serde_json::{Value, json};
+
+use super::endpoints::PUBLIC_UNIVERSE;
+use super::key_file::{self, FILE};
+use super::session::{Grant, SCOPE};
+use super::spec::Spec;
+use super::{Gcp, errors};
+use crate::Tokens;
+use crate::failure::{Cause, Result};
+use crate::http::{Request, segment};
+use crate::secret::Data;
+use crate::spec::USUAL_TOKEN_PATH;
+
+const JWT: &str = "urn:ietf:params:oauth:token-type:jwt";
+const AUDIENCE_FORM: &str =
+    "//iam.googleapis.com/projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/PROVIDER";
+
+fn check_audience(audience: &str) -> Result<()> {
+    let fits = |(part, form): (&str, &str)| match form {
+        "NUMBER" => !part.is_empty() && part.bytes().all(|c| c.is_ascii_digit()),
+        "POOL" | "PROVIDER" => !part.is_empty(),
+        _ => part == form,
+    };
+    let (parts, form) = (audience.split('/'), AUDIENCE_FORM.split('/'));
+    match parts.clone().count() == form.clone().count() && parts.zip(form).all(fits) {
+        true => Ok(()),
+        false => {
+            Err(Cause::Invalid
+                .because(format!("spec.providerSpec.audience must have the form {AUDIENCE_FORM}")))
+        }
+    }
+}
+
+fn impersonation_path(email: &str) -> String {
+    format!("/v1/projects/-/serviceAccounts/{}:generateAccessToken", segment(email.trim()))
+}
+
+/// Byte for byte the Go operator's file, for any input that it gets right.
+fn file(audience: &str, email: &str, token_path: &str, universe: &str) -> String {
+    let [audience, sts, impersonation, path] = [
+        audience,
+        &format!("https://sts.{universe}/v1/token"),
+        &format!("https://iamcredentials.{universe}{}", impersonation_path(email)),
+        if token_path.is_empty() { USUAL_TOKEN_PATH } else { token_path },
+    ]
+    .map(Value::from);
+    let last = match universe {
+        PUBLIC_UNIVERSE => String::new(),
+        _ => format!(",\n  \"universe_domain\": {}", Value::from(universe)),
+    };
+    format!(
+        r#"{{
+  "type": "external_account",
+  "audience": {audience},
+  "subject_token_type": "{JWT}",
+  "token_url": {sts},
+  "service_account_impersonation_url": {impersonation},
+  "credential_source": {{
+    "file": {path},
+    "format": {{
+      "type": "text"
+    }}
+  }}{last}
+}}"#
+    )
+}
+
+#[async_trait]
+impl Tokens for Gcp {
+    fn secret(&self, request: &CredentialsRequest) -> Result<Option<Data>> {
+        let Spec { service_account_email: email, audience, .. } = Spec::of(request)?;
+        if email.trim().is_empty() {
+            return Ok(None);
+        }
+        check_audience(audience.trim())?;
+        Ok(Some(Data::from_iter([(
+            FILE,
+            file(audience.trim(), &email, &request.spec.cloud_token_path, self.universe()),
+        )])))
+    }
+
+    fn is_token_form(&self, data: &Data) -> bool {
+        let file = key_file::plain_json(data).ok().and_then(|text| serde_json::from_str::<Value>(&text).ok());
+        file.is_some_and(|file| file["type"] == "external_account")
+    }
+
+    async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
+        let spec = Spec::of(request)?;
+        let post = |service, path: &str| {
+            Request::read(Method::POST, self.flags.url(service, self.universe()) + path)
+        };
+        let exchange = post("sts", "/v1/token").form(&[
+            ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+            ("audience", spec.audience.trim()),
+            ("scope", SCOPE),
+            ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+            ("subject_token_type", JWT),
+            ("subject_token", token),
+        ]);
+        let grant: Grant =
+            exchange.send(&self.calls, "sts.token", |answer| errors::oauth(answer, token)).await?.json()?;
+        let impersonate = post("iamcredentials", &impersonation_path(&spec.service_account_email))
+            .bearer(&grant.access_token)
+            .json(&json!({"scope": [SCOPE], "lifetime": "600s"}));
+        let answer = impersonate.send(&self.calls, "serviceAccounts.generateAccessToken", |answer| {
+            let failure = errors::api(answer, &grant.access_token);
+            match failure.cause {
+                Cause::Denied => failure.during(format!(
+                    "the subject needs roles/iam.workloadIdentityUser on {}",
+                    spec.service_account_email
+                )),
+                _ => failure,
+            }
+        });
+        answer.await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn only_a_providers_full_name_is_an_audience() {
+        let good = AUDIENCE_FORM.replace("NUMBER", "12");
+        assert_eq!(check_audience(&good), Ok(()));
+        for bad in
+            ["", AUDIENCE_FORM, &format!("https:{good}"), &format!("{good}/x"), &good.replace("POOL", "")]
+        {
+            assert!(check_audience(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn another_universe_moves_the_hosts_and_is_the_last_member() {
+        let text = file("a", "e@p.test", "", "cloud.test");
+        assert!(text.ends_with("    }\n  },\n  \"universe_domain\": \"cloud.test\"\n}"), "{text}");
+        assert!(
+            text.contains("\"https://sts.cloud.test/v1/token\"")
+                && text.contains("//iamcredentials.cloud.test/")
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn user_text_stays_text_in_the_file(text in r#"["\\{}/,:?#@.\nau]{1,24}|\PC{1,12}"#) {
+            let read: Value = serde_json::from_str(&file(&text, &text, &text, PUBLIC_UNIVERSE)).unwrap();
+            prop_assert_eq!(read.as_object().unwrap().len(), 6);
+            prop_assert_eq!(&read["audience"], &json!(text));
+            prop_assert_eq!(&read["credential_source"], &json!({"file": text, "format": {"type": "text"}}));
+            let url = url::Url::parse(read["service_account_impersonation_url"].as_str().unwrap()).unwrap();
+            prop_assert_eq!(url.host_str(), Some("iamcredentials.googleapis.com"));
+            prop_assert!(url.path_segments().unwrap().count() == 5 && url.path().ends_with(":generateAccessToken"));
+        }
+    }
+}

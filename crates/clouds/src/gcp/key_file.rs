@@ -1,0 +1,268 @@
+//! `service_account.json`, as Google issues it and as people save it. No error quotes its content.
+//!
+//! Its `token_uri` is never followed: whoever can write a Secret must not choose where we call.
+
+use std::borrow::Cow;
+
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use keyturn_common::key;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::endpoints::PUBLIC_UNIVERSE;
+use crate::failure::{Cause, Failure, Result};
+use crate::secret::Data;
+use crate::spec::null_as_default;
+use crate::values;
+
+pub const FILE: &str = "service_account.json";
+/// Real files are below 3 KiB.
+const LARGEST: usize = 64 << 10;
+
+pub struct KeyFile {
+    pub id: String,
+    pub email: String,
+    pub universe: String,
+    /// Its `token_uri` would take a consumer away from Google.
+    pub strays: bool,
+    pair: RsaKeyPair,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    r#type: String,
+    private_key_id: String,
+    private_key: String,
+    client_email: String,
+    #[serde(deserialize_with = "null_as_default")]
+    universe_domain: String,
+    #[serde(deserialize_with = "null_as_default")]
+    token_uri: String,
+}
+
+fn malformed(problem: impl std::fmt::Display) -> Failure {
+    values::malformed(FILE, problem)
+}
+
+impl KeyFile {
+    pub fn of(data: &Data) -> Result<Self> {
+        let fields = fields(&plain_json(data)?)?;
+        match fields.r#type.as_str() {
+            "service_account" => {}
+            other @ ("external_account" | "authorized_user" | "impersonated_service_account") => {
+                return Err(malformed(format!("has type {other}, and only a service account's key will do")));
+            }
+            _ => return Err(malformed("is not a service account's key: its type is not service_account")),
+        }
+        let name = |field: &str, text: &str| match text.trim() {
+            text if (1..=254).contains(&text.len()) && text.bytes().all(|c| c.is_ascii_graphic()) => {
+                Ok(text.to_owned())
+            }
+            _ => Err(malformed(format!("has no valid {field}"))),
+        };
+        let universe = match fields.universe_domain.trim() {
+            "" => PUBLIC_UNIVERSE,
+            domain if key::is_subdomain(domain) => domain,
+            _ => return Err(malformed("has a universe_domain that is not a domain name")),
+        };
+        Ok(Self {
+            id: name("private_key_id", &fields.private_key_id)?,
+            email: name("client_email", &fields.client_email)?,
+            universe: universe.to_owned(),
+            strays: universe == PUBLIC_UNIVERSE && !is_googles(&fields.token_uri),
+            pair: rsa_key(&fields.private_key)
+                .ok_or_else(|| malformed("has no RSA key in PEM form as its private_key"))?,
+        })
+    }
+
+    /// An RS256 JWT.
+    pub fn sign(&self, claims: &Value) -> Result<String> {
+        let header = json!({"alg": "RS256", "typ": "JWT", "kid": self.id});
+        let signed = [&header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        let mut signature = vec![0; self.pair.public_modulus_len()];
+        let done = self.pair.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature);
+        done.map_err(|_| malformed("has a private_key that cannot sign"))?;
+        Ok(format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+    }
+}
+
+/// The file as a strict JSON reader needs it. One that is strict JSON already keeps every byte.
+pub fn plain_json(data: &Data) -> Result<String> {
+    let missing = || Cause::RootIncomplete.because(format!("key {FILE} is missing or empty"));
+    let bytes = data.get(FILE).ok_or_else(missing)?;
+    if bytes.len() > LARGEST {
+        return Err(malformed("is larger than 64 KiB"));
+    }
+    let text =
+        decode(bytes).ok_or_else(|| malformed("is not text: the key must be in JSON form, not P12"))?;
+    let text = without_comments(text.trim_start_matches('\u{feff}'));
+    if text.trim().is_empty() { Err(missing()) } else { Ok(text) }
+}
+
+/// UTF-8, or the UTF-16 that PowerShell writes.
+fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return std::str::from_utf8(bytes).ok().map(Cow::from),
+    };
+    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+    String::from_utf16(&units).ok().map(Cow::from)
+}
+
+/// Drops `//`, `#` and `/* */` comments. Line ends stay, so that an error's line number holds.
+fn without_comments(mut rest: &str) -> String {
+    let mut kept = String::with_capacity(rest.len());
+    let (mut quoted, mut escaped) = (false, false);
+    while let Some(next) = rest.chars().next() {
+        let comment = match next {
+            '#' | '/' if quoted => None,
+            '/' if rest.starts_with("/*") => rest[2..].find("*/").map(|end| end + 4),
+            _ if next == '#' || rest.starts_with("//") => Some(rest.find(['\r', '\n']).unwrap_or(rest.len())),
+            _ => None,
+        };
+        if let Some(length) = comment {
+            kept.extend(rest[..length].matches('\n'));
+            rest = &rest[length..];
+            continue;
+        }
+        quoted ^= next == '"' && !escaped;
+        escaped = quoted && next == '\\' && !escaped;
+        kept.push(next);
+        rest = &rest[next.len_utf8()..];
+    }
+    kept
+}
+
+fn fields(text: &str) -> Result<Fields> {
+    if !text.trim_start().starts_with('{') {
+        let decoded = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
+        return Err(match decoded.is_ok_and(|inner| inner.starts_with(b"{")) {
+            true => malformed("is base64-encoded once too often"),
+            false => malformed("is not a JSON object"),
+        });
+    }
+    serde_json::from_str::<IgnoredAny>(text)
+        .map_err(|error| malformed(format!("is not valid JSON: {error}")))?;
+    // Unlike an error of syntax, one of type quotes the value.
+    serde_json::from_str(text).map_err(|error| {
+        malformed(format!("has a field twice, or one that is not a string, at line {}", error.line()))
+    })
+}
+
+/// Client libraries fill in an empty one.
+fn is_googles(token_uri: &str) -> bool {
+    let is_own = |host: &str| host.ends_with(".googleapis.com") || host == "accounts.google.com";
+    token_uri.is_empty() || url::Url::parse(token_uri).is_ok_and(|url| url.host_str().is_some_and(is_own))
+}
+
+fn rsa_key(pem: &str) -> Option<RsaKeyPair> {
+    let body = pem.split_once("PRIVATE KEY-----")?.1.split_once("-----END")?.0;
+    let der = BASE64_STANDARD.decode(body.split_whitespace().collect::<String>()).ok()?;
+    RsaKeyPair::from_pkcs8(&der).or_else(|_| RsaKeyPair::from_der(&der)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+
+    use aws_lc_rs::encoding::AsDer;
+    use aws_lc_rs::rsa::KeySize;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    static CLEAN: LazyLock<String> = LazyLock::new(|| {
+        let der = RsaKeyPair::generate(KeySize::Rsa2048).unwrap().as_der().unwrap();
+        let pem = format!(
+            "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n",
+            BASE64_STANDARD.encode(der.as_ref())
+        );
+        let file = json!({
+            "type": "service_account",
+            "private_key_id": "k1",
+            "private_key": pem,
+            "client_email": "a@p.test",
+            "token_uri": "https://token.test/#x",
+        });
+        format!("{file:#}")
+    });
+
+    fn saved(bytes: impl Into<Vec<u8>>) -> Data {
+        Data::from_iter([(FILE, bytes)])
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one_and_is_passed_on_as_strict_json() {
+        let clean = CLEAN.as_str();
+        let marked = format!("\u{feff}{clean}");
+        for (case, bytes) in [
+            clean.replace('\n', "\r\n").into_bytes(),
+            format!("\n  {clean}\n\n").into_bytes(),
+            marked.clone().into_bytes(),
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            format!("# the \"root\r\n/* of\n prod */{} // end", clean.replace(",\n", ", // why\n"))
+                .into_bytes(),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            let data = saved(bytes);
+            let key = KeyFile::of(&data).unwrap_or_else(|failure| panic!("case {case}: {failure}"));
+            assert_eq!([key.id, key.email, key.universe], ["k1", "a@p.test", "googleapis.com"]);
+            let passed_on: Value = serde_json::from_str(&plain_json(&data).unwrap()).unwrap();
+            assert!(passed_on == serde_json::from_str::<Value>(clean).unwrap(), "case {case}");
+        }
+        assert!(KeyFile::of(&saved(clean.replace("\\n", "\\r\\n"))).is_ok());
+    }
+
+    #[test]
+    fn a_bad_file_is_refused_with_its_cause_and_none_of_its_content() {
+        let clean = CLEAN.as_str();
+        let with = |field: &str| clean.replacen('{', &format!("{{{field},"), 1);
+        for (text, cause) in [
+            (" \n".to_owned(), "missing or empty"),
+            ("\"hush\"".to_owned(), "not a JSON object"),
+            (BASE64_STANDARD.encode(clean), "base64-encoded once too often"),
+            (clean[..200].to_owned(), "not valid JSON: EOF"),
+            (clean.repeat(2), "not valid JSON: trailing characters"),
+            (with(r#""private_key": "hush""#), "a field twice"),
+            (with(r#""universe_domain": ["hush"]"#), "not a string, at line 1"),
+            (with(r#""universe_domain": "hush.test/x""#), "not a domain name"),
+            (with(&format!(r#""x": "{}""#, "hush".repeat(20_000))), "larger than 64 KiB"),
+            (clean.replace("service_account", "authorized_user"), "has type authorized_user"),
+            (clean.replace("service_account", "hush"), "type is not service_account"),
+            (clean.replace("a@p.test", ""), "no valid client_email"),
+            (clean.replace("KEY-----\\nMII", "KEY-----\\nhush"), "no RSA key"),
+        ] {
+            let message = KeyFile::of(&saved(text)).err().expect(cause).message;
+            assert!(
+                message.contains(cause) && !message.contains("hush") && !message.contains("MII"),
+                "{message}"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn strict_json_keeps_every_byte(name in r#"["\\/*#\né]{0,8}"#, value in r#"["\\/*#\né]{0,8}"#) {
+            let text = format!("{:#}\r\n", json!({name: value, "z": "//"}));
+            prop_assert_eq!(plain_json(&saved(text.clone())), Ok(text));
+        }
+
+        #[test]
+        fn no_scrap_is_taken_for_a_key(text in r#"[{}"\\/*#\n:,é\u{feff}]{0,16}"#, bytes in any::<Vec<u8>>()) {
+            prop_assert!(KeyFile::of(&saved(text)).is_err());
+            prop_assert!(KeyFile::of(&saved([&[0xff, 0xfe][..], &bytes].concat())).is_err());
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! One service account for each request, bound to its predefined roles and to one custom role.
+
+use async_trait::async_trait;
+use keyturn_common::api::request::CredentialsRequest;
+use serde_json::{Value, json};
+
+use super::accounts::{Account, AccountCalls};
+use super::endpoints::PUBLIC_UNIVERSE;
+use super::key_file::{self, FILE, KeyFile};
+use super::policy::Grant;
+use super::roles::{self, Wanted};
+use super::spec::{Names, Spec};
+use super::{Gcp, names};
+use crate::failure::{Cause, Result, Tolerate};
+use crate::secret::{Data, Secret};
+use crate::spec::status_field;
+use crate::{Granted, Identity, Minter, naming};
+
+fn grant(calls: &AccountCalls<'_>, spec: &Spec, role_id: Option<&String>) -> Grant {
+    let custom = role_id.map(|id| format!("projects/{}/roles/{id}", calls.session.project));
+    Grant { email: calls.email.clone(), roles: spec.predefined_roles.iter().cloned().chain(custom).collect() }
+}
+
+impl Gcp {
+    async fn calls<'a>(&'a self, credential: &Data, identity: Identity<'a>) -> Result<AccountCalls<'a>> {
+        Ok(AccountCalls::new(self.session(credential).await?, identity.name))
+    }
+
+    /// Returns whether the account is another owner's, which the request may adopt.
+    fn check_owner(
+        &self,
+        calls: &AccountCalls<'_>,
+        identity: Identity<'_>,
+        account: &Account,
+    ) -> Result<bool> {
+        match names::other_owner(&self.cluster, identity.request, &account.display_name, &account.description)
+        {
+            Some(owner) if !identity.adopt => {
+                Err(naming::taken(&format!("service account {}", calls.email), &owner))
+            }
+            owner => Ok(owner.is_some()),
+        }
+    }
+
+    /// The custom role that the account was last given.
+    fn role_id(&self, identity: Identity<'_>) -> Option<String> {
+        let recorded = || status_field(identity.request, "roleID");
+        let is_recorded =
+            status_field(identity.request, "serviceAccountID").as_deref() == Some(identity.name);
+        self.role_ids.lock().get(identity.name).cloned().or_else(|| recorded().filter(|_| is_recorded))
+    }
+
+    fn role_id_or_first(&self, identity: Identity<'_>, spec: &Spec) -> Option<String> {
+        self.role_id(identity)
+            .or_else(|| names::role_ids(identity.name).next())
+            .filter(|_| !spec.permissions.is_empty())
+    }
+
+    async fn converge_role(
+        &self,
+        calls: &AccountCalls<'_>,
+        identity: Identity<'_>,
+        permissions: &Names,
+    ) -> Result<Option<String>> {
+        if permissions.is_empty() {
+            return Ok(None);
+        }
+        let title = names::display_name(&self.cluster, identity.request);
+        let wanted = Wanted { account: identity.name, recorded: self.role_id(identity), title, permissions };
+        calls.session.converge_role(&wanted).await.map(Some)
+    }
+
+    /// The key may come from a tenant's Secret, so its universe is followed only if an admin named it too.
+    async fn use_key(&self, key: &KeyFile) -> Result<()> {
+        let known = self.root_universe.lock().clone();
+        if key.universe != self.universe() && Some(&key.universe) != known.as_ref() {
+            let cause = if known.is_some() { Cause::Refused } else { Cause::Passing };
+            return Err(cause.because(format!(
+                "key {} is of universe {}, which is not the root's",
+                key.id, key.universe
+            )));
+        }
+        if key.strays {
+            return Err(Cause::Refused.because(format!("the token_uri of key {} is not Google's", key.id)));
+        }
+        let session = self.fresh_session(key).await?;
+        if key.universe == PUBLIC_UNIVERSE {
+            Ok(())
+        } else {
+            session.first_call().await.unless(Cause::Denied).map(drop)
+        }
+    }
+
+    async fn delete_roles(
+        &self,
+        calls: &AccountCalls<'_>,
+        identity: Identity<'_>,
+        last: Option<&str>,
+    ) -> Result<()> {
+        calls.session.delete_own_roles(identity.name, last).await?;
+        self.role_ids.lock().remove(identity.name);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Minter for Gcp {
+    fn derive_name(&self, request: &CredentialsRequest) -> Result<String> {
+        names::account_id(&self.cluster, request)
+    }
+
+    /// The Go operator can record an id that Google never accepted.
+    fn recorded_name(&self, request: &CredentialsRequest) -> Option<String> {
+        status_field(request, "serviceAccountID").filter(|id| names::is_account_id(id))
+    }
+
+    fn name_in_secret(&self, target: &Secret) -> Option<String> {
+        let email = KeyFile::of(&target.data).ok()?.email;
+        let (id, _) = email.split_once('@')?;
+        (names::is_account_id(id) && email == names::email(self.project().ok()?, id)).then(|| id.to_owned())
+    }
+
+    fn provider_status(&self, identity: Identity<'_>) -> Value {
+        let role_id = Spec::of(identity.request)
+            .map_or_else(|_| self.role_id(identity), |spec| self.role_id_or_first(identity, &spec));
+        match role_id {
+            Some(role_id) => json!({"serviceAccountID": identity.name, "roleID": role_id}),
+            None => json!({"serviceAccountID": identity.name}),
+        }
+    }
+
+    fn key_limit(&self) -> usize {
+        10
+    }
+
+    fn key_id(&self, key: &Data) -> Option<String> {
+        KeyFile::of(key).ok().map(|key| key.id)
+    }
+
+    fn render(&self, key: &Data, _root: Option<&Data>) -> Data {
+        key_file::plain_json(key).map_or_else(|_| key.clone(), |text| Data::from_iter([(FILE, text)]))
+    }
+
+    fn read_only_secret(&self) -> Option<&'static str> {
+        Some("cloud-credential-operator-gcp-ro-creds")
+    }
+
+    async fn converge(&self, root: &Data, identity: Identity<'_>) -> Result<Granted> {
+        let (spec, calls) = (Spec::of(identity.request)?, self.calls(root, identity).await?);
+        let (description, account) =
+            (names::description(&self.cluster, identity.request), calls.get().await?);
+        if let Some(account) = &account {
+            if self.check_owner(&calls, identity, account)? {
+                calls.describe(&description).await?;
+            }
+            // Someone did that on purpose, so it is not ours to undo.
+            if account.disabled {
+                let remedy = "enable it, or delete it to get a new one";
+                return Err(
+                    Cause::Other.because(format!("service account {} is disabled: {remedy}", calls.email))
+                );
+            }
+        }
+        // Whatever can find fault with the request comes before the account, so that it leaves none behind.
+        calls.session.check_request(&spec).await?;
+        let role_id = self.converge_role(&calls, identity, &spec.permissions).await?;
+        let keys = match account {
+            Some(_) => calls.keys().await?,
+            None => calls
+                .create(&names::display_name(&self.cluster, identity.request), &description)
+                .await
+                .map(|()| Vec::new())?,
+        };
+        if let Err(failure) = calls.session.bind(grant(&calls, &spec, role_id.as_ref())).await {
+            let is_ours = |name: &String| failure.message.contains(name);
+            if failure.message.contains("does not exist") && role_id.iter().chain([&calls.email]).any(is_ours)
+            {
+                return Err(
+                    Cause::Passing.because(format!("the new account or role is not usable yet: {failure}"))
+                );
+            }
+            // An account that has no key and can get no roles is litter.
+            if failure.cause == Cause::Invalid && keys.is_empty() && identity.target.is_none() {
+                calls.delete().await?;
+                self.delete_roles(&calls, identity, role_id.as_deref()).await?;
+            }
+            return Err(failure);
+        }
+        match (role_id, self.role_id(identity)) {
+            (Some(id), _) => drop(self.role_ids.lock().insert(identity.name.to_owned(), id)),
+            (None, Some(old)) if roles::is_own(identity.name, &old) => {
+                self.delete_roles(&calls, identity, Some(&old)).await?
+            }
+            (None, _) => {}
+        }
+        Ok(Granted { keys, created: account.is_none(), ..Default::default() })
+    }
+
+    async fn inspect(&self, read_only: &Data, identity: Identity<'_>) -> Result<Option<Granted>> {
+        let (spec, calls) = (Spec::of(identity.request)?, self.calls(read_only, identity).await?);
+        let Some(account) = calls.get().await? else { return Ok(None) };
+        if self.check_owner(&calls, identity, &account)? || account.disabled {
+            return Ok(None);
+        }
+        let role_id = self.role_id_or_first(identity, &spec);
+        if let Some(id) = &role_id {
+            let Some(role) = calls.session.custom_role(id).await? else { return Ok(None) };
+            // What others put into a shared role can wait for a root, but not what an edit took out of this request.
+            let (metadata, status) = (&identity.request.metadata, identity.request.status.as_ref());
+            let is_unedited = status.is_some_and(|status| status.last_sync_generation == metadata.generation);
+            let may_be_wider = is_unedited && !roles::is_own(identity.name, id);
+            let covers = role.is_live() && role.included_permissions.is_superset(&spec.permissions);
+            if !(role.grants_exactly(&spec.permissions) || may_be_wider && covers) {
+                return Ok(None);
+            }
+        }
+        if calls.session.policy().await?.apply(&grant(&calls, &spec, role_id.as_ref())) {
+            return Ok(None);
+        }
+        Ok(Some(Granted { keys: calls.keys().await?, ..Default::default() }))
+    }
+
+    async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {
+        self.calls(root, identity).await?.create_key().await
+    }
+
+    async fn try_key(&self, key: &Data) -> Result<()> {
+        self.use_key(&KeyFile::of(key).map_err(|failure| Cause::Refused.because(failure.message))?).await
+    }
+
+    async fn delete_key(&self, root: &Data, identity: Identity<'_>, id: &str) -> Result<()> {
+        self.calls(root, identity).await?.delete_key(id).await
+    }
+
+    async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()> {
+        let calls = self.calls(root, identity).await?;
+        let account = calls.get().await?;
+        if let Some(account) = &account {
+            self.check_owner(&calls, identity, account)?;
+        }
+        // Bindings and the role outlive an account that was deleted by hand.
+        calls.session.bind(Grant { email: calls.email.clone(), roles: Names::new() }).await?;
+        self.delete_roles(&calls, identity, self.role_id(identity).as_deref()).await?;
+        if account.is_some() { calls.delete().await } else { Ok(()) }
+    }
+}

@@ -1,0 +1,128 @@
+//! The names of minted accounts and roles, and whose an account is. They are stored, so they may never change.
+
+use keyturn_common::api::request::CredentialsRequest;
+
+use crate::Cluster;
+use crate::failure::Result;
+use crate::naming::{self, head};
+
+const MARK: &str = "Managed by Keyturn:";
+
+pub fn account_id(cluster: &Cluster, request: &CredentialsRequest) -> Result<String> {
+    let name = naming::cluster_name(cluster)?;
+    let lead = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "k" };
+    let (first, second) = (fit(&format!("{lead}{name}"), 12), fit(&request.metadata.name, 11));
+    Ok(format!("{first}-{second}-{}", naming::suffix(name, request)))
+}
+
+fn fit(text: &str, length: usize) -> String {
+    text.chars()
+        .take(length)
+        .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
+        .collect()
+}
+
+pub fn is_account_id(id: &str) -> bool {
+    (6..=30).contains(&id.len())
+        && id.starts_with(|c: char| c.is_ascii_lowercase())
+        && !id.ends_with('-')
+        && fit(id, 30) == id
+}
+
+pub fn email(project: &str, id: &str) -> String {
+    match project.split_once(':') {
+        Some((domain, name)) => format!("{id}@{name}.{domain}.iam.gserviceaccount.com"),
+        None => format!("{id}@{project}.iam.gserviceaccount.com"),
+    }
+}
+
+pub fn display_name(cluster: &Cluster, request: &CredentialsRequest) -> String {
+    let name = head(&request.metadata.name, 49);
+    match cluster.infrastructure.infrastructure_name.as_str() {
+        "" => name.to_owned(),
+        cluster => format!("{}-{name}", head(cluster, 50)),
+    }
+}
+
+/// Service accounts have no labels, so the description holds the owner.
+pub fn description(cluster: &Cluster, request: &CredentialsRequest) -> String {
+    format!("{MARK} cluster={} request={}", cluster.uid, naming::request_mark(request, 160))
+}
+
+/// Who owns the account, unless this request does.
+pub fn other_owner(
+    cluster: &Cluster,
+    request: &CredentialsRequest,
+    shown: &str,
+    description: &str,
+) -> Option<String> {
+    let Some((_, marks)) = description.split_once(MARK) else {
+        // The Go operator's only mark is the display name, which it may cut short by six bytes.
+        let whole = display_name(cluster, request);
+        let is_go_made =
+            !shown.is_empty() && [&whole, head(&whole, whole.len().saturating_sub(6))].contains(&shown);
+        return (!is_go_made).then(|| "someone else: it lacks this cluster's marks".to_owned());
+    };
+    let mark = |name| marks.split_whitespace().find_map(|word| word.strip_prefix(name)).unwrap_or_default();
+    match (mark("cluster="), mark("request=")) {
+        (uid, _) if uid != cluster.uid => Some(format!("another cluster (kube-system UID {uid})")),
+        (_, owner) if owner != naming::request_mark(request, 160) => Some(format!("request {owner}")),
+        _ => None,
+    }
+}
+
+/// The ids that an account's own role may have, in order of choice. Google bars a deleted id for weeks.
+pub fn role_ids(account_id: &str) -> impl Iterator<Item = String> + use<> {
+    let first = format!("keyturn_{}", account_id.replace('-', "_"));
+    (1..=9).map(move |number| if number == 1 { first.clone() } else { format!("{first}.{number}") })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::tests::request;
+
+    fn cluster(name: &str, uid: &str) -> Cluster {
+        let mut cluster = Cluster { uid: uid.into(), ..Default::default() };
+        cluster.infrastructure.infrastructure_name = name.into();
+        cluster
+    }
+
+    #[test]
+    fn names_have_the_go_operators_shape() {
+        let id = account_id(&cluster("production-x7k2p", "1"), &request("a", "image.registry")).unwrap();
+        assert_eq!((&id[..25], id.len()), ("production-x-image-regis-", 30));
+        assert_eq!(email("corp.test:p", "id"), "id@p.corp.test.iam.gserviceaccount.com");
+        assert_eq!(role_ids("a-b").take(2).collect::<Vec<_>>(), ["keyturn_a_b", "keyturn_a_b.2"]);
+    }
+
+    #[test]
+    fn an_account_is_ours_by_our_marks_or_the_go_operators() {
+        let (here, ours) = (cluster("prod", "1"), request("a", "registry"));
+        let owner = |shown, description: &str| other_owner(&here, &ours, shown, description);
+        assert_eq!(owner("renamed", &format!("Keep! {} (ask us)", description(&here, &ours))), None);
+        assert_eq!((owner("prod-re", ""), owner("prod-registry", "a note")), (None, None));
+        let twin = owner("prod-registry", &description(&cluster("prod", "2"), &ours));
+        assert_eq!(twin.as_deref(), Some("another cluster (kube-system UID 2)"));
+        let namesake = owner("prod-registry", &description(&here, &request("b", "registry")));
+        assert_eq!(namesake.as_deref(), Some("request b/registry"));
+        assert!(owner("Terraform", "").is_some() && owner("", "").is_some());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_names_give_what_google_accepts(cluster_name in r"\PC{1,70}", name in "[a-z0-9][a-z0-9.-]{0,252}") {
+            let (cluster, request) = (cluster(&cluster_name, &"u".repeat(36)), request(&"n".repeat(63), &name));
+            let (id, description) = (account_id(&cluster, &request).unwrap(), description(&cluster, &request));
+            prop_assert!(is_account_id(&id), "{id}");
+            prop_assert!(role_ids(&id).all(|role| role.len() <= 64 && !role.contains('-')));
+            prop_assert!(display_name(&cluster, &request).len() <= 100 && description.len() <= 256);
+            prop_assert_eq!(other_owner(&cluster, &request, "", &description), None);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Calls made with one key. Access tokens are kept until shortly before they end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::endpoints::PUBLIC_UNIVERSE;
+use super::key_file::KeyFile;
+use super::{Gcp, errors};
+use crate::failure::{Cause, Failure, Result};
+use crate::http::{Answer, Request, segment};
+use crate::secret::Data;
+
+pub const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+/// The audience of an assertion, wherever it is sent.
+const TOKEN_AUDIENCE: &str = "https://oauth2.googleapis.com/token";
+/// Google's tokens last an hour.
+pub const TOKEN_KEPT_FOR: Duration = Duration::from_secs(45 * 60);
+
+/// Has no `Debug`, since it holds a secret.
+pub struct Token {
+    bearer: String,
+    universe: String,
+    /// By the wall clock, which goes on while a machine is suspended.
+    good_until: i64,
+}
+
+#[derive(Deserialize)]
+pub struct Grant {
+    pub access_token: String,
+    expires_in: Option<i64>,
+}
+
+pub struct Session<'a> {
+    pub gcp: &'a Gcp,
+    pub project: &'a str,
+    token: Arc<Token>,
+    /// Where the token is kept.
+    slot: Option<String>,
+}
+
+impl Gcp {
+    /// For the root or the read-only credential.
+    pub(super) async fn session(&self, credential: &Data) -> Result<Session<'_>> {
+        let (project, slot) = (self.project()?, credential.digest());
+        let is_good = |token: &Token| jiff::Timestamp::now().as_second() < token.good_until;
+        let log_in = async { self.log_in(&KeyFile::of(credential)?).await };
+        let token = self.access_tokens.get(&slot, is_good, log_in).await?;
+        *self.root_universe.lock() = Some(token.universe.clone());
+        Ok(Session { gcp: self, project, token, slot: Some(slot) })
+    }
+
+    /// A token outlives its key, so only a new one shows that the key still works.
+    pub(super) async fn fresh_session(&self, key: &KeyFile) -> Result<Session<'_>> {
+        Ok(Session {
+            gcp: self,
+            project: self.project()?,
+            token: Arc::new(self.log_in(key).await?),
+            slot: None,
+        })
+    }
+
+    async fn log_in(&self, key: &KeyFile) -> Result<Token> {
+        // Google refuses an assertion from the future, so allow for a clock that is a little fast.
+        let issued = jiff::Timestamp::now().as_second() - 10;
+        let token = |bearer, life: i64| Token {
+            bearer,
+            universe: key.universe.clone(),
+            good_until: issued + life.clamp(0, 3600) * 3 / 4,
+        };
+        let mut claims = json!({"iss": key.email, "scope": SCOPE, "iat": issued, "exp": issued + 3600});
+        // Other universes have no exchange: their APIs take the signed claims.
+        if key.universe != PUBLIC_UNIVERSE {
+            claims["sub"] = json!(key.email);
+            return Ok(token(key.sign(&claims)?, 3600));
+        }
+        claims["aud"] = json!(TOKEN_AUDIENCE);
+        let assertion = key.sign(&claims)?;
+        let request =
+            Request::read(Method::POST, format!("{}/token", self.flags.url("oauth2", &key.universe))).form(
+                &[("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)],
+            );
+        let refusal = |answer: &Answer| {
+            errors::oauth(answer, &assertion).during(format!("key {} of {}", key.id, key.email))
+        };
+        let grant: Grant = request.send(&self.calls, "oauth2.token", refusal).await?.json()?;
+        Ok(token(grant.access_token, grant.expires_in.unwrap_or(3600)))
+    }
+}
+
+impl Session<'_> {
+    /// `path` is under `/v1/`.
+    pub fn url(&self, service: &str, path: &str) -> String {
+        format!("{}/v1/{path}", self.gcp.flags.url(service, &self.token.universe))
+    }
+
+    /// `rest` follows the project's name.
+    pub fn project_url(&self, service: &str, rest: &str) -> String {
+        self.url(service, &format!("projects/{}{rest}", segment(self.project)))
+    }
+
+    pub async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
+        self.send_with(operation, request, |_, failure| failure).await
+    }
+
+    /// `refine` may put the usual reading of a refusal right.
+    pub async fn send_with(
+        &self,
+        operation: &'static str,
+        request: Request,
+        refine: impl Fn(&Answer, Failure) -> Failure,
+    ) -> Result<Answer> {
+        let refusal = |answer: &Answer| refine(answer, errors::api(answer, &self.token.bearer));
+        let answer = request.bearer(&self.token.bearer).send(&self.gcp.calls, operation, refusal).await;
+        if let (Err(Failure { cause: Cause::Refused, .. }), Some(slot)) = (&answer, &self.slot) {
+            self.gcp.access_tokens.forget(slot);
+        }
+        answer
+    }
+}

@@ -1,0 +1,296 @@
+//! clouds.yaml: which cloud it means, how to log in to it, and the file that a minted credential gets.
+
+use std::collections::BTreeMap;
+
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value, json};
+use url::Url;
+
+use crate::failure::{Failure, Result};
+use crate::secret::Data;
+use crate::{naming, values, yaml};
+
+pub const CLOUDS_YAML: &str = "clouds.yaml";
+/// The cloud that OpenShift's components read.
+pub const USUAL_NAME: &str = "openstack";
+
+/// A minted file takes these from the root's, and nothing else, since any other field may hold a secret.
+const SETTINGS: [&str; 6] = ["region_name", "regions", "interface", "endpoint_type", "verify", "cacert"];
+const SETTING_ENDINGS: [&str; 6] =
+    ["_api_version", "_endpoint_override", "_interface", "_region_name", "_service_name", "_service_type"];
+
+#[derive(Deserialize)]
+struct File<T> {
+    #[serde(default = "Option::default")]
+    clouds: Option<BTreeMap<String, Option<T>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    auth_type: Option<String>,
+    auth: Option<Auth>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Auth {
+    auth_url: Option<String>,
+    user_id: Option<String>,
+    username: Option<String>,
+    password: Option<String>,
+    user_domain_id: Option<String>,
+    user_domain_name: Option<String>,
+    project_id: Option<String>,
+    project_name: Option<String>,
+    tenant_id: Option<String>,
+    tenant_name: Option<String>,
+    project_domain_id: Option<String>,
+    project_domain_name: Option<String>,
+    domain_id: Option<String>,
+    domain_name: Option<String>,
+    default_domain: Option<String>,
+    application_credential_id: Option<String>,
+    application_credential_name: Option<String>,
+    application_credential_secret: Option<String>,
+}
+
+/// The API versions and region names of a cloud's entry, as they are written.
+#[derive(Default)]
+struct Spellings(Vec<(String, Option<String>)>);
+
+impl<'de> Deserialize<'de> for Spellings {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Spellings {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a cloud")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entry: A) -> Result<Self, A::Error> {
+        while let Some(name) = entry.next_key::<String>()? {
+            if name.ends_with("_api_version") || name.ends_with("region_name") {
+                self.0.push((name, entry.next_value()?));
+            } else {
+                entry.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// Holds the `auth` member of a request for a token, so it has no `Debug`.
+#[derive(PartialEq)]
+pub enum Login {
+    Password(Value),
+    Application(Value),
+    /// An `auth_type` that we do not speak.
+    Other,
+}
+
+#[derive(PartialEq)]
+pub struct Cloud {
+    pub name: String,
+    /// As the file spells it.
+    auth_url: String,
+    /// Ends in `/v3`.
+    pub endpoint: String,
+    pub login: Login,
+}
+
+/// An application credential.
+#[derive(Clone, PartialEq)]
+pub struct Key {
+    pub id: String,
+    pub secret: String,
+}
+
+fn malformed(problem: impl std::fmt::Display) -> Failure {
+    values::malformed(CLOUDS_YAML, problem)
+}
+
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+/// The file's text, not trimmed, since its first line may be indented.
+pub fn text(data: &Data) -> Result<&str> {
+    let trimmed = data.required(CLOUDS_YAML)?;
+    Ok(data.get(CLOUDS_YAML).and_then(|bytes| std::str::from_utf8(bytes).ok()).unwrap_or(trimmed))
+}
+
+/// The cloud named `openstack`, or else the only one.
+fn chosen<T: Default + DeserializeOwned>(data: &Data) -> Result<(String, T)> {
+    let mut clouds = yaml::parse::<File<T>>(CLOUDS_YAML, text(data)?)?.clouds.unwrap_or_default();
+    if clouds.len() > 1 && !clouds.contains_key(USUAL_NAME) {
+        let names: Vec<_> = clouds.keys().take(5).map(|name| naming::head(name, 40)).collect();
+        let (count, names) = (clouds.len(), names.join(", "));
+        return Err(malformed(format!(
+            "has {count} clouds ({names}) and none is named {USUAL_NAME}: give that name to the one to use"
+        )));
+    }
+    let found = clouds.remove_entry(USUAL_NAME).or_else(|| clouds.pop_first());
+    let (name, entry) = found.ok_or_else(|| malformed("has no cloud under a top-level `clouds`"))?;
+    Ok((name, entry.unwrap_or_default()))
+}
+
+impl Cloud {
+    pub fn of(data: &Data) -> Result<Self> {
+        let (name, entry) = chosen::<Entry>(data)?;
+        let auth = entry.auth.unwrap_or_default();
+        let fault = |problem| malformed(format!("{problem} in clouds.{}.auth", naming::head(&name, 40)));
+        let auth_url = given(&auth.auth_url).ok_or_else(|| fault("has no auth_url"))?.trim().to_owned();
+        let endpoint = endpoint(&auth_url).map_err(fault)?;
+        let login = auth.login(given(&entry.auth_type)).map_err(fault)?;
+        Ok(Self { name, auth_url, endpoint, login })
+    }
+}
+
+fn endpoint(auth_url: &str) -> Result<String, &'static str> {
+    let url = Url::parse(auth_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("has an auth_url that is not an http or https URL")?;
+    if !url.username().is_empty() || url.password().is_some() || url.query().or(url.fragment()).is_some() {
+        return Err("has an auth_url with a user, a query or a fragment");
+    }
+    let base = url.as_str().trim_end_matches('/');
+    let version =
+        ["/v3", "/v2.0"].into_iter().find(|version| url.path().trim_end_matches('/').ends_with(version));
+    Ok(format!("{}/v3", &base[..base.len() - version.map_or(0, str::len)]))
+}
+
+impl Auth {
+    fn login(&self, auth_type: Option<&str>) -> Result<Login, &'static str> {
+        // Without an auth_type, Go's OpenStack clients try the password first.
+        let only_application = given(&self.password).is_none()
+            && [
+                &self.application_credential_id,
+                &self.application_credential_name,
+                &self.application_credential_secret,
+            ]
+            .into_iter()
+            .any(|field| given(field).is_some());
+        match auth_type {
+            Some("v3applicationcredential") => self.application(),
+            None if only_application => self.application(),
+            None | Some("password" | "v3password") => self.password(),
+            Some(_) => Ok(Login::Other),
+        }
+    }
+
+    fn password(&self) -> Result<Login, &'static str> {
+        let mut user = self.user().ok_or("has no username or user_id")?;
+        user["password"] = given(&self.password).ok_or("has no password")?.into();
+        let mut auth = json!({"identity": {"methods": ["password"], "password": {"user": user}}});
+        if let Some(id) = given(&self.project_id).or(given(&self.tenant_id)) {
+            auth["scope"] = json!({"project": {"id": id}});
+        } else if let Some(name) = given(&self.project_name).or(given(&self.tenant_name)) {
+            let domain = self.domain(&self.project_domain_id, &self.project_domain_name);
+            let domain = domain.unwrap_or_else(|| self.user_domain());
+            auth["scope"] = json!({"project": {"name": name, "domain": domain}});
+        }
+        Ok(Login::Password(auth))
+    }
+
+    fn application(&self) -> Result<Login, &'static str> {
+        let secret =
+            given(&self.application_credential_secret).ok_or("has no application_credential_secret")?;
+        let credential =
+            match (given(&self.application_credential_id), given(&self.application_credential_name)) {
+                (Some(id), _) => json!({"id": id, "secret": secret}),
+                (None, Some(name)) => {
+                    let user =
+                        self.user().ok_or("has an application_credential_name but no username or user_id")?;
+                    json!({"name": name, "user": user, "secret": secret})
+                }
+                (None, None) => return Err("has no application_credential_id"),
+            };
+        Ok(Login::Application(application_login(credential)))
+    }
+
+    fn user(&self) -> Option<Value> {
+        let by_name = || Some(json!({"name": given(&self.username)?, "domain": self.user_domain()}));
+        given(&self.user_id).map(|id| json!({"id": id})).or_else(by_name)
+    }
+
+    fn user_domain(&self) -> Value {
+        let fallback = || json!({"id": given(&self.default_domain).unwrap_or("default")});
+        self.domain(&self.user_domain_id, &self.user_domain_name).unwrap_or_else(fallback)
+    }
+
+    fn domain(&self, id: &Option<String>, name: &Option<String>) -> Option<Value> {
+        let choices = [("id", id), ("name", name), ("id", &self.domain_id), ("name", &self.domain_name)];
+        choices.into_iter().find_map(|(by, field)| Some(json!({by: given(field)?})))
+    }
+}
+
+/// Keystone refuses a scope here: the credential has its own.
+fn application_login(credential: Value) -> Value {
+    json!({"identity": {"methods": ["application_credential"], "application_credential": credential}})
+}
+
+impl Key {
+    /// Takes nothing else from the file, which a tenant may have edited.
+    pub fn of(data: &Data) -> Option<Self> {
+        let auth = chosen::<Entry>(data).ok()?.1.auth?;
+        let (id, secret) =
+            (given(&auth.application_credential_id)?, given(&auth.application_credential_secret)?);
+        Some(Self { id: id.to_owned(), secret: secret.to_owned() })
+    }
+
+    pub fn login(&self) -> Login {
+        Login::Application(application_login(json!({"id": self.id, "secret": self.secret})))
+    }
+
+    /// A clouds.yaml for the root's cloud, with this key in place of the root's login.
+    pub fn file(&self, root: &Data) -> Result<String> {
+        let cloud = Cloud::of(root)?;
+        let (_, mut entry) = chosen::<Map<String, Value>>(root)?;
+        entry.retain(|name, _| {
+            SETTINGS.contains(&&**name) || SETTING_ENDINGS.iter().any(|end| name.ends_with(end))
+        });
+        // A region can carry overrides of any field, the login's included.
+        for region in entry.get_mut("regions").and_then(Value::as_array_mut).into_iter().flatten() {
+            if region.is_object() {
+                *region = region["name"].take();
+            }
+        }
+        // Read as a number, version 2.10 would become 2.1, and region 01 would become 1.
+        let is_misread = |(name, value): (&String, &Value)| {
+            value.is_f64() || name.ends_with("region_name") && (value.is_number() || value.is_boolean())
+        };
+        if entry.iter().any(is_misread) {
+            let (_, Spellings(spelled)) = chosen(root)?;
+            entry.extend(spelled.into_iter().map(|(name, text)| (name, text.into())));
+        }
+        let line =
+            |indent: usize, name: &str, value: &Value| format!("{:indent$}{name}: {}\n", "", flow(value));
+        let is_word = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let name = if cloud.name == USUAL_NAME { cloud.name } else { flow(&json!(cloud.name)) };
+        let mut file = format!("clouds:\n  {name}:\n    auth_type: v3applicationcredential\n    auth:\n");
+        file += &line(6, "auth_url", &json!(cloud.auth_url));
+        file += &line(6, "application_credential_id", &json!(self.id));
+        file += &line(6, "application_credential_secret", &json!(self.secret));
+        file.extend(entry.iter().filter(|(name, _)| is_word(name)).map(|(name, value)| line(4, name, value)));
+        Ok(file)
+    }
+}
+
+/// JSON is YAML, once the characters that YAML forbids or takes for line breaks are escaped.
+pub fn flow(value: &Value) -> String {
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.to_string(),
+    };
+    value.to_string().chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,212 @@
+//! Calls to Keystone v3. Their address always comes from a root.
+
+use http::{Method, StatusCode};
+use keyturn_common::text;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::clouds::{Cloud, Key, Login};
+use crate::calls::Calls;
+use crate::client::CloudHttp;
+use crate::failure::{Cause, Failure, Result};
+use crate::http::{Answer, Request, segment};
+use crate::secret::Data;
+
+#[derive(Clone)]
+pub struct Keystone {
+    calls: Calls,
+    http: CloudHttp,
+    endpoint: String,
+}
+
+/// A token, and whom it stands for.
+pub struct Session {
+    pub keystone: Keystone,
+    token: String,
+    pub user: String,
+    pub project: Option<String>,
+    /// It comes from an application credential that may not create or delete others.
+    restricted: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Credential {
+    pub id: String,
+    pub name: String,
+    pub description: Option<String>,
+    pub project_id: Option<String>,
+    /// Whose list it was found in.
+    #[serde(skip)]
+    pub user: String,
+}
+
+fn message(answer: &Answer) -> String {
+    answer.value()["error"]["message"].as_str().unwrap_or_default().to_owned()
+}
+
+fn is_from_keystone(answer: &Answer) -> bool {
+    answer.value()["error"]["code"].is_number()
+}
+
+/// Keystone answers 404, not 401, for a deleted application credential.
+fn is_about_a_deleted_credential(answer: &Answer) -> bool {
+    answer.status == StatusCode::NOT_FOUND && message(answer).contains("Application Credential")
+}
+
+/// Never quotes Keystone, whose complaints about a malformed login repeat its values.
+fn login_refusal(login: &Login, answer: &Answer) -> Failure {
+    let reason = match (answer.status.as_u16(), login) {
+        _ if is_about_a_deleted_credential(answer) => {
+            "the application credential was deleted, or its id is wrong"
+        }
+        (401, _) if answer.header("openstack-auth-receipt").is_some() => "the user must give a second factor",
+        (401, _) if message(answer).contains("password is expired") => "the password has expired",
+        (401, Login::Password(_)) => {
+            "the user name, domain or password is wrong, the user is disabled or locked, or it has no role in the project"
+        }
+        (401, _) => "the application credential has expired, its secret is wrong, or its user is disabled",
+        (400 | 403 | 404, _) if is_from_keystone(answer) => {
+            "Keystone does not accept the login's user, domain or project"
+        }
+        (300..=405, _) => {
+            return Cause::Passing
+                .because(format!("auth_url does not lead to Keystone v3 (HTTP {})", answer.status));
+        }
+        _ => return answer.failure(),
+    };
+    Cause::Refused.because(format!("{reason} (HTTP {})", answer.status))
+}
+
+fn session_refusal(answer: &Answer, token: &str, restricted: bool) -> Failure {
+    match answer.cause() {
+        Cause::Refused => Cause::Refused.because("Keystone no longer accepts the root's token"),
+        cause if cause.is_passing() => answer.failure(),
+        _ if !is_from_keystone(answer) => answer.not_from("Keystone"),
+        Cause::Denied if restricted => Cause::Denied.because(
+            "the root is a restricted application credential, which may not create or delete others: use an \
+             unrestricted one or a password, or set the mode to Passthrough",
+        ),
+        cause => {
+            // Keystone's "Could not find token" goes on to quote it.
+            let message = message(answer).replace(token, "...");
+            cause.because(format!("HTTP {}: {}", answer.status, text::bounded(&message, 300)))
+        }
+    }
+}
+
+impl Keystone {
+    pub fn new(calls: &Calls, cloud: &Cloud, root: &Data) -> Result<Self> {
+        let http = calls.http.trusting(super::own_ca(root)?.unwrap_or_default());
+        Ok(Self { calls: calls.clone(), http, endpoint: cloud.endpoint.clone() })
+    }
+
+    pub async fn login(&self, login: &Login) -> Result<Session> {
+        let (Login::Password(auth) | Login::Application(auth)) = login else {
+            return Err(Cause::Other.because(
+                "only a password or an application credential can be checked or used to mint; to pass another \
+                 auth_type through, annotate the root with keyturn.dev/verify=false",
+            ));
+        };
+        let request = Request::read(Method::POST, format!("{}/auth/tokens?nocatalog", self.endpoint));
+        let request = request.json(&json!({"auth": auth}));
+        let refusal = |answer: &Answer| login_refusal(login, answer);
+        let answer = request.send_via(&self.calls, &self.http, "keystone:Login", refusal).await?;
+        let about = answer.value()["token"].take();
+        let (Some(token), Some(user)) = (answer.header("x-subject-token"), about["user"]["id"].as_str())
+        else {
+            return Err(
+                Cause::Passing.because("auth_url does not lead to Keystone v3: the answer holds no token")
+            );
+        };
+        Ok(Session {
+            keystone: self.clone(),
+            token: token.to_owned(),
+            user: user.to_owned(),
+            project: about["project"]["id"].as_str().map(str::to_owned),
+            restricted: about["application_credential"]["restricted"] == true,
+        })
+    }
+}
+
+impl Session {
+    fn url(&self, user: &str) -> String {
+        format!("{}/users/{}/application_credentials", self.keystone.endpoint, segment(user))
+    }
+
+    async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
+        let refusal = |answer: &Answer| session_refusal(answer, &self.token, self.restricted);
+        let Keystone { calls, http, .. } = &self.keystone;
+        request.header("x-auth-token", &self.token).send_via(calls, http, operation, refusal).await
+    }
+
+    pub async fn list(&self, user: &str) -> Result<Vec<Credential>> {
+        #[derive(Deserialize)]
+        struct List {
+            application_credentials: Vec<Credential>,
+            #[serde(default)]
+            truncated: bool,
+        }
+        let list: List =
+            self.send("keystone:ListApplicationCredentials", Request::get(self.url(user))).await?.json()?;
+        // A key that is missing from the list would be taken for revoked.
+        if list.truncated {
+            return Err(Cause::Other
+                .because("Keystone cuts the list of application credentials short: raise its list_limit"));
+        }
+        Ok(list
+            .application_credentials
+            .into_iter()
+            .map(|found| Credential { user: user.to_owned(), ..found })
+            .collect())
+    }
+
+    /// A restricted credential with the root's roles in the root's project.
+    pub async fn create(&self, name: &str, description: &str) -> Result<Key> {
+        if self.project.is_none() {
+            return Err(
+                Cause::Other.because("minting needs a project: set project_id or project_name in the root")
+            );
+        }
+        let body = json!({"application_credential": {"name": name, "description": description, "unrestricted": false}});
+        let request = Request::write(Method::POST, self.url(&self.user)).json(&body);
+        let answer =
+            self.send("keystone:CreateApplicationCredential", request).await.map_err(
+                |failure| match failure.cause {
+                    Cause::Denied => failure.during("the root may not create an application credential"),
+                    _ => failure,
+                },
+            )?;
+        let made = answer.value()["application_credential"].take();
+        let key = made["id"]
+            .as_str()
+            .zip(made["secret"].as_str())
+            .map(|(id, secret)| Key { id: id.into(), secret: secret.into() });
+        key.ok_or_else(|| Cause::Passing.because("Keystone's answer holds no application credential"))
+    }
+
+    pub async fn delete(&self, credential: &Credential) -> Result<()> {
+        let url = format!("{}/{}", self.url(&credential.user), segment(&credential.id));
+        match self.send("keystone:DeleteApplicationCredential", Request::write(Method::DELETE, url)).await {
+            // A 404 may also be about the root's own credential, and then this one lives on.
+            Err(failure) if failure.cause == Cause::NotFound && failure.message.contains(&credential.id) => {
+                Ok(())
+            }
+            answer => answer.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_keystones_own_404_proves_absence_and_its_token_is_not_quoted() {
+        let own = json!({"error": {"code": 404, "message": "Could not find token: hush."}});
+        let failure = session_refusal(&Answer::of(404, own), "hush", false);
+        assert_eq!(failure, Cause::NotFound.because("HTTP 404 Not Found: Could not find token: ...."));
+        for status in [403, 404] {
+            assert_eq!(session_refusal(&Answer::of(status, "<html>"), "hush", true).cause, Cause::Passing);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! One restricted application credential for each request, under the root's user.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use keyturn_common::api::request::CredentialsRequest;
+use serde_json::{Value, json};
+
+use super::clouds::Key;
+use super::keystone::{Credential, Session};
+use super::marks::{self, Marks};
+use super::{OpenStack, target};
+use crate::failure::{Cause, Result};
+use crate::secret::Data;
+use crate::spec::status_field;
+use crate::{Annotations, CloudKey, Granted, Identity, Minter, naming};
+
+const STATUS_FIELD: &str = "applicationCredential";
+/// On the Secret: the users who hold its credentials, so that they are found when the root changes user.
+const USERS: &str = "keyturn.dev/openstack-users";
+/// On the Secret: an earlier root's user, whose credentials the present root may not touch.
+const LEFT_BEHIND: &str = "keyturn.dev/openstack-left-behind";
+
+#[derive(Default)]
+struct Family {
+    credentials: Vec<Credential>,
+    /// Earlier users whom the root may not ask about.
+    hidden_users: Vec<String>,
+}
+
+/// A tenant can write these, but they lead only to credentials that bear the request's own marks.
+fn noted_users(identity: Identity<'_>) -> impl Iterator<Item = &str> {
+    let noted = identity.target.and_then(|secret| secret.metadata.annotation(USERS)).unwrap_or_default();
+    noted.split(',').filter(|id| (1..=64).contains(&id.len())).take(4)
+}
+
+impl OpenStack {
+    async fn family(&self, session: &Session, identity: Identity<'_>) -> Result<Family> {
+        let (ours, mut family) = (Marks::new(&self.cluster, identity), Family::default());
+        let is_kin = |credential: &Credential| marks::is_of(identity.name, credential);
+        for credential in session.list(&session.user).await?.into_iter().filter(is_kin) {
+            if let Some(owner) = ours.other_owner(&credential).filter(|_| !identity.adopt) {
+                return Err(naming::taken(&format!("application credential {}", credential.name), &owner));
+            }
+            family.credentials.push(credential);
+        }
+        for user in noted_users(identity).filter(|user| *user != session.user) {
+            match session.list(user).await {
+                Ok(list) => {
+                    let own = list.into_iter().filter(|it| is_kin(it) && ours.other_owner(it).is_none());
+                    family.credentials.extend(own);
+                }
+                // Neither says that the root may not ask, and a user who is given up is forgotten for good.
+                Err(failure) if failure.cause.is_passing() || failure.cause == Cause::Refused => {
+                    return Err(failure);
+                }
+                // A user's credentials are deleted with it.
+                Err(failure) if failure.cause == Cause::NotFound => {}
+                Err(failure) => {
+                    let pattern = format!("{}-*", identity.name);
+                    tracing::warn!(user, pattern, %failure, "delete the earlier root's application credentials by hand");
+                    family.hidden_users.push(user.to_owned());
+                }
+            }
+        }
+        Ok(family)
+    }
+
+    async fn delete(&self, root: &Data, identity: Identity<'_>, only: Option<&str>) -> Result<()> {
+        let delete = |session: Arc<Session>| async move {
+            for credential in self.family(&session, identity).await?.credentials {
+                if only.is_none_or(|id| id == credential.id) {
+                    session.delete(&credential).await?;
+                }
+            }
+            Ok(())
+        };
+        self.sessions.with(root, delete).await
+    }
+}
+
+fn granted(session: &Session, identity: Identity<'_>, family: &Family) -> Granted {
+    let keys = family.credentials.iter().map(|credential| CloudKey {
+        id: credential.id.clone(),
+        // One of an earlier root's user or project is replaced, and retired after the usual overlap.
+        active: credential.user == session.user && credential.project_id == session.project,
+        created: Marks::on(credential).map(|marks| marks.created),
+    });
+    let holders = family.credentials.iter().map(|credential| credential.user.as_str());
+    let users: BTreeSet<&str> = holders.chain([session.user.as_str()]).collect();
+    let mut annotations = Annotations::from([(USERS, Some(Vec::from_iter(users).join(",")))]);
+    if !family.hidden_users.is_empty() {
+        let note = format!("{}-* of user {}", identity.name, family.hidden_users.join(", "));
+        annotations.insert(LEFT_BEHIND, Some(note));
+    }
+    // Keystone's list does not lag, so an empty one proves that the Secret's key is not this root's. With no Secret
+    // it proves less: Keystone may still be at work on the first key, for a leader that has died.
+    let created = family.credentials.is_empty() && identity.target.is_some();
+    Granted { keys: keys.collect(), created, annotations }
+}
+
+#[async_trait]
+impl Minter for OpenStack {
+    fn derive_name(&self, request: &CredentialsRequest) -> Result<String> {
+        let cluster = naming::cluster_name(&self.cluster)?;
+        let (prefix, name) = (naming::head(cluster, 40), naming::head(&request.metadata.name, 100));
+        Ok(format!("{prefix}-{name}-{}", naming::suffix(cluster, request)))
+    }
+
+    fn recorded_name(&self, request: &CredentialsRequest) -> Option<String> {
+        status_field(request, STATUS_FIELD)
+    }
+
+    fn provider_status(&self, identity: Identity<'_>) -> Value {
+        json!({STATUS_FIELD: identity.name})
+    }
+
+    fn key_limit(&self) -> usize {
+        usize::MAX
+    }
+
+    fn key_id(&self, key: &Data) -> Option<String> {
+        Key::of(key).map(|key| key.id)
+    }
+
+    fn render(&self, key: &Data, root: Option<&Data>) -> Data {
+        let rendered = || Some(target(Key::of(key)?.file(root?).ok()?.as_bytes(), root?));
+        rendered().unwrap_or_else(|| key.clone())
+    }
+
+    async fn converge(&self, root: &Data, identity: Identity<'_>) -> Result<Granted> {
+        self.sessions
+            .with(root, |session| async move {
+                Ok(granted(&session, identity, &self.family(&session, identity).await?))
+            })
+            .await
+    }
+
+    async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {
+        // A credential that cannot be written down must not be made.
+        Key { id: String::new(), secret: String::new() }.file(root)?;
+        let (name, marks) =
+            (&marks::new_name(identity.name), &Marks::new(&self.cluster, identity).description());
+        let key =
+            self.sessions.with(root, |session| async move { session.create(name, marks).await }).await?;
+        Ok(target(key.file(root)?.as_bytes(), root))
+    }
+
+    async fn try_key(&self, key: &Data) -> Result<()> {
+        let unknown = "the Secret's key cannot be checked without a root that says where Keystone is";
+        let keystone = self.sessions.keystone().ok_or_else(|| Cause::RootMissing.because(unknown))?;
+        let key = Key::of(key).ok_or_else(|| Cause::Refused.because("there is no application credential"))?;
+        keystone.login(&key.login()).await.map(drop)
+    }
+
+    async fn delete_key(&self, root: &Data, identity: Identity<'_>, id: &str) -> Result<()> {
+        self.delete(root, identity, Some(id)).await
+    }
+
+    async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()> {
+        self.delete(root, identity, None).await
+    }
+}

@@ -1,0 +1,144 @@
+//! oVirt: passthrough of a root that is judged by its form. The engine is never called.
+
+use async_trait::async_trait;
+
+use super::Platform;
+use super::values::{flaw_as_line, malformed};
+use crate::client::bundle::Bundle;
+use crate::failure::{Cause, Result};
+use crate::secret::Data;
+
+const URL: &str = "ovirt_url";
+const USERNAME: &str = "ovirt_username";
+const PASSWORD: &str = "ovirt_password";
+const INSECURE: &str = "ovirt_insecure";
+const CA_BUNDLE: &str = "ovirt_ca_bundle";
+
+pub struct Ovirt;
+
+#[async_trait]
+impl Platform for Ovirt {
+    fn owns_key(&self, key: &str) -> bool {
+        [URL, USERNAME, PASSWORD, INSECURE, CA_BUNDLE].contains(&key)
+    }
+
+    fn passthrough(&self, root: &Data) -> Result<Data> {
+        Ok(Data::from_iter([
+            (URL, url(root)?),
+            (USERNAME, line(USERNAME, root.required(USERNAME)?)?),
+            (PASSWORD, password(root)?),
+            (INSECURE, insecure(root)?),
+            (CA_BUNDLE, ca_bundle(root)?),
+        ]))
+    }
+
+    async fn verify(&self, root: &Data) -> Result<()> {
+        self.passthrough(root).map(drop)
+    }
+}
+
+fn line<'a>(key: &str, text: &'a str) -> Result<&'a str> {
+    flaw_as_line(text, 4).map_or(Ok(text), |flaw| Err(malformed(key, flaw)))
+}
+
+/// The value with its white space and without a BOM.
+fn untrimmed<'a>(root: &'a Data, key: &str) -> Result<&'a str> {
+    let value =
+        root.get(key).ok_or_else(|| Cause::RootIncomplete.because(format!("key {key} is missing")))?;
+    Ok(std::str::from_utf8(value)
+        .map_err(|_| malformed(key, "is not UTF-8 text"))?
+        .trim_start_matches('\u{feff}'))
+}
+
+fn url(root: &Data) -> Result<&str> {
+    let text = line(URL, root.required(URL)?)?;
+    let fits = url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+    if fits { Ok(text) } else { Err(malformed(URL, "is not a URL such as https://HOST/ovirt-engine/api")) }
+}
+
+/// Spaces may be part of it.
+fn password(root: &Data) -> Result<&str> {
+    root.required(PASSWORD)?;
+    line(PASSWORD, untrimmed(root, PASSWORD)?.trim_end_matches(['\r', '\n']))
+}
+
+fn insecure(root: &Data) -> Result<&'static str> {
+    match root.required(INSECURE)? {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok("true"),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok("false"),
+        // The Go operator reports this as insufficient too.
+        _ => Err(Cause::RootIncomplete.because(format!("key {INSECURE} is neither true nor false"))),
+    }
+}
+
+/// Empty if the engine's certificate is trusted anyway, or not checked.
+fn ca_bundle(root: &Data) -> Result<&str> {
+    let pem = untrimmed(root, CA_BUNDLE)?;
+    if pem.trim().is_empty() {
+        return Ok("");
+    }
+    Bundle::parse(pem.as_bytes())
+        .map(|_| pem)
+        .map_err(|flaw| malformed(CA_BUNDLE, format!("is no CA bundle: {flaw}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const CLEAN: [(&str, &str); 5] = [
+        (URL, "https://engine.test/api"),
+        (USERNAME, "admin"),
+        (PASSWORD, " hush "),
+        (INSECURE, "true"),
+        (CA_BUNDLE, ""),
+    ];
+
+    fn with(key: &str, value: &str) -> Result<Data> {
+        Ovirt.passthrough(&CLEAN.into_iter().chain([(key, value)]).collect())
+    }
+
+    #[test]
+    fn a_target_gets_five_keys_and_a_plain_boolean() {
+        assert_eq!(with("note", "private"), Ok(Data::from_iter(CLEAN)));
+        for (text, expected) in [("1", "true"), ("T", "true"), ("f", "false"), ("FALSE\n", "false")] {
+            assert_eq!(with(INSECURE, text).unwrap().text(INSECURE), Some(expected));
+        }
+    }
+
+    #[test]
+    fn each_missing_key_is_named() {
+        for (missing, _) in CLEAN {
+            let failure = Ovirt.passthrough(&Data::from_iter(CLEAN).only(|key| key != missing)).unwrap_err();
+            assert!(failure.cause == Cause::RootIncomplete && failure.message.contains(missing), "{failure}");
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_and_not_quoted() {
+        let long = "hush".repeat(2000);
+        for (key, value) in [
+            (URL, "hush.test:443"),
+            (INSECURE, "hush"),
+            (CA_BUNDLE, "hush"),
+            (PASSWORD, "hush\nhush"),
+            (USERNAME, &long),
+        ] {
+            let failure = with(key, value).unwrap_err();
+            assert!(failure.message.contains(key) && !failure.message.contains("hush"), "{failure}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_saved_root_reads_like_a_clean_one(bom in "\u{feff}?", end in "(\r?\n){0,2}") {
+            let saved = CLEAN.into_iter().map(|(key, value)| (key, format!("{bom}{value}{end}"))).collect();
+            prop_assert_eq!(Ovirt.passthrough(&saved), Ok(Data::from_iter(CLEAN)));
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The accounts in a vSphere root.
+
+use std::net::Ipv6Addr;
+
+use keyturn_common::key;
+
+use crate::failure::{Cause, Result};
+use crate::secret::Data;
+use crate::values;
+
+const MOST_VCENTERS: usize = 32;
+
+/// Has no `Debug`, since it holds a password.
+pub struct Account<'a> {
+    pub host: &'a str,
+    pub url: String,
+    pub user: &'a str,
+    pub password: &'a str,
+}
+
+/// The keys of one account. The second form is for hosts that cannot be part of a key, as IPv6 addresses cannot.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Keys<'a> {
+    /// `HOST.username` and `HOST.password`.
+    ByHost(&'a str),
+    /// `server_ID`, `username_ID` and `password_ID`.
+    ById(&'a str),
+}
+
+impl<'a> Keys<'a> {
+    fn of(key: &'a str) -> Option<Self> {
+        let by_host = [".username", ".password"].into_iter().find_map(|end| key.strip_suffix(end));
+        let by_id =
+            ["server_", "username_", "password_"].into_iter().find_map(|start| key.strip_prefix(start));
+        by_host.map(Self::ByHost).or(by_id.map(Self::ById))
+    }
+
+    fn key(self, field: &str) -> String {
+        match self {
+            Self::ByHost(host) => format!("{host}.{field}"),
+            Self::ById(id) => format!("{field}_{id}"),
+        }
+    }
+}
+
+/// Every key of the root, with the accounts' values freed of what an editor or `echo` adds.
+pub fn tidy(root: &Data) -> Result<Data> {
+    let value = |(key, value)| match (Keys::of(key), std::str::from_utf8(value)) {
+        (Some(keys), Ok(text)) => {
+            let text = text.trim_start_matches('\u{feff}');
+            // Spaces may be part of a password.
+            let text =
+                if key == keys.key("password") { text.trim_end_matches(['\r', '\n']) } else { text.trim() };
+            (key, text.as_bytes())
+        }
+        _ => (key, value),
+    };
+    let tidy: Data = root.iter().map(value).collect();
+    accounts(&tidy)?;
+    Ok(tidy)
+}
+
+/// Takes what [`tidy`] returned.
+pub fn accounts(root: &Data) -> Result<Vec<Account<'_>>> {
+    let all: std::collections::BTreeSet<_> = root.iter().filter_map(|(key, _)| Keys::of(key)).collect();
+    match all.len() {
+        0 => {
+            Err(Cause::RootIncomplete
+                .because("it needs keys HOST.username and HOST.password for each vCenter"))
+        }
+        1..=MOST_VCENTERS => all.into_iter().map(|keys| account(root, keys)).collect(),
+        _ => Err(Cause::RootMalformed.because(format!("it names more than {MOST_VCENTERS} vCenters"))),
+    }
+}
+
+fn account<'a>(root: &'a Data, keys: Keys<'a>) -> Result<Account<'a>> {
+    let malformed = |field, flaw: &str| values::malformed(&keys.key(field), flaw);
+    let value = |field| {
+        root.required(&keys.key(field))?;
+        let text = std::str::from_utf8(root.get(&keys.key(field)).unwrap_or_default()).unwrap_or_default();
+        values::flaw_as_line(text, 1).map_or(Ok(text), |flaw| Err(malformed(field, &flaw)))
+    };
+    let (user, password) = (value("username")?, value("password")?);
+    if user.contains(':') {
+        return Err(malformed("username", "has a colon, which a login cannot carry"));
+    }
+    let (host, field) = match keys {
+        Keys::ByHost(host) => (host, "username"),
+        Keys::ById(_) => (value("server")?, "server"),
+    };
+    let url = match host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+        Ok(address) => format!("https://[{address}]"),
+        Err(_) if key::is_subdomain(&host.to_ascii_lowercase().replace('_', "x")) => {
+            format!("https://{host}")
+        }
+        Err(_) => return Err(malformed(field, "does not name a host")),
+    };
+    Ok(Account { host, url, user, password })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn root(pairs: &[(&str, &str)]) -> Data {
+        pairs.iter().copied().collect()
+    }
+
+    #[test]
+    fn both_forms_name_accounts_and_other_keys_are_copied_as_they_are() {
+        let root = root(&[
+            ("VC.a.test.username", "DOMAIN\\one"),
+            ("VC.a.test.password", " 1 "),
+            ("server_b", "fd01::1"),
+            ("username_b", "two"),
+            ("password_b", "2"),
+            ("note", " x\n"),
+        ]);
+        assert_eq!(tidy(&root), Ok(root.clone()));
+        let found: Vec<_> =
+            accounts(&root).unwrap().iter().map(|it| (it.url.clone(), it.user, it.password)).collect();
+        assert_eq!(
+            found,
+            [("https://VC.a.test".into(), "DOMAIN\\one", " 1 "), ("https://[fd01::1]".into(), "two", "2")]
+        );
+    }
+
+    #[test]
+    fn a_flaw_is_named_by_its_key_and_not_quoted() {
+        let long = "hush".repeat(300);
+        for (pairs, text) in [
+            (&[("username", "hush"), ("password", "hush")][..], "HOST.username"),
+            (&[("vc.username", "hush")], "vc.password is missing"),
+            (&[("vc.username", "hush"), ("vc.password", "\n")], "vc.password is missing"),
+            (&[("vc.username", "hush"), ("vc.password", "hush\nhush")], "vc.password has a line break"),
+            (&[("vc.username", "hush"), ("vc.password", &long)], "vc.password is longer"),
+            (&[("vc.username", "hush:hush"), ("vc.password", "hush")], "vc.username has a colon"),
+            (&[(".username", "hush"), (".password", "hush")], "does not name a host"),
+            (
+                &[("server_a", "hush@vc/x"), ("username_a", "u"), ("password_a", "p")],
+                "server_a does not name",
+            ),
+        ] {
+            let failure = tidy(&root(pairs)).unwrap_err();
+            assert!(failure.message.contains(text) && !failure.message.contains("hush"), "{failure}");
+        }
+        let many = (0..=MOST_VCENTERS).map(|index| (format!("vc{index}.username"), "u")).collect();
+        assert!(tidy(&many).unwrap_err().message.contains("more than 32"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_saved_password_reads_like_a_clean_one(password in " ?[!-~ä]{1,20} ?", bom in "\u{feff}?", end in "(\r?\n){0,2}") {
+            let saved = root(&[("vc.username", &format!("{bom}u {end}")), ("vc.password", &format!("{bom}{password}{end}"))]);
+            prop_assert_eq!(tidy(&saved), Ok(root(&[("vc.username", "u"), ("vc.password", &password)])));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! A login to one vCenter's REST API, followed by a logout, since its sessions are limited.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http::Method;
+
+use super::forms::Account;
+use crate::calls::Calls;
+use crate::client::Effect;
+use crate::failure::{Cause, Failure, Result, Tolerate};
+use crate::http::{Answer, Request};
+
+/// The first exists since 7.0 U2, and the second is deprecated.
+const PATHS: [&str; 2] = ["/api/session", "/rest/com/vmware/cis/session"];
+
+pub struct VCenter<'a> {
+    pub calls: &'a Calls,
+    pub url: String,
+}
+
+impl VCenter<'_> {
+    /// Whether it answers at all. No password is sent, so this can be repeated freely.
+    pub async fn reach(self) -> Result<()> {
+        let attempt = || async {
+            let request = http::Request::get(format!("{}{}", self.url, PATHS[0])).body(Bytes::new());
+            let request =
+                request.map_err(|_| Cause::RootMalformed.because("its name cannot be part of a URL"))?;
+            Ok(self.calls.http.send(Effect::Read, request).await?)
+        };
+        self.calls.call("vcenter:Reach", attempt).await.map(drop).map_err(|failure| {
+            match failure.message.contains("certificate") {
+                true => failure.cause.because(format!(
+                    "{failure}; trust vCenter's CA, or annotate the root keyturn.dev/verify=false"
+                )),
+                false => failure,
+            }
+        })
+    }
+
+    /// `answered` is called once it is known what vCenter made of the password.
+    pub async fn log_in_and_out(&self, account: &Account<'_>, answered: impl Fn()) -> Result<()> {
+        let basic =
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", account.user, account.password)));
+        for path in PATHS {
+            let url = format!("{}{path}", self.url);
+            let login = Request::read(Method::POST, &url).header("authorization", &basic);
+            let refusal = |answer: &Answer| {
+                let failure = explain(answer.status.as_u16(), answer.failure());
+                // A gateway that gave up waiting does not know either.
+                if failure.cause != Cause::NotFound && ![502, 504].contains(&answer.status.as_u16()) {
+                    answered();
+                }
+                failure
+            };
+            let answer = login.send(self.calls, "vcenter:Login", refusal).await.unless(Cause::NotFound)?;
+            let body = answer.map(|answer| answer.value()).unwrap_or_default();
+            if let Some(token) = body.as_str().or(body["value"].as_str()).filter(|token| !token.is_empty()) {
+                answered();
+                self.log_out(&url, token).await;
+                return Ok(());
+            }
+        }
+        answered();
+        Err(Cause::Passing.because("it has no REST login, so it may not be a vCenter"))
+    }
+
+    async fn log_out(&self, url: &str, token: &str) {
+        let logout = Request::read(Method::DELETE, url).header("vmware-api-session-id", token);
+        if let Err(failure) = logout.send(self.calls, "vcenter:Logout", Answer::failure).await {
+            tracing::warn!(vcenter = self.url, %failure, "left a session to expire by itself");
+        }
+    }
+}
+
+/// `NotFound` means that this vCenter has its login at the other path.
+fn explain(status: u16, plain: Failure) -> Failure {
+    match status {
+        401 => {
+            Cause::Refused.because("the user name or password is wrong, or the account is expired or locked")
+        }
+        403 => Cause::Refused.because("the account may not log in"),
+        400 | 404 | 405 | 415 | 501 => Cause::NotFound.because(plain.message),
+        _ if plain.cause.is_passing() => plain,
+        _ => Cause::Passing.because(plain.message),
+    }
+}
