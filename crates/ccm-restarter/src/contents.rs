@@ -1,6 +1,7 @@
 //! What is kept of a Secret or ConfigMap: a keyed digest and a date for each key, and never a value.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use aws_lc_rs::hmac;
 use jiff::Timestamp;
@@ -12,14 +13,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::reloader;
 
-/// A Secret or a ConfigMap as the API server sends it. It has no `Debug`, so that it cannot be logged.
-#[derive(Default, Deserialize)]
+/// A Secret or a ConfigMap as the API server sends it. `Debug` shows its name alone.
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Object {
     pub metadata: ObjectMeta,
     /// A Secret's values stay in base64.
     pub data: BTreeMap<String, String>,
     pub binary_data: BTreeMap<String, String>,
+}
+
+keyturn_common::resource!(Object, DynamicResourceScope, |kind: SourceKind| match kind {
+    SourceKind::Secret => ["", "v1", "Secret", "secrets"],
+    SourceKind::ConfigMap => ["", "v1", "ConfigMap", "configmaps"],
+});
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.metadata.name.fmt(f)
+    }
 }
 
 /// 63 bits of an HMAC. The lowest bit tells whether the value is in `binaryData`.

@@ -1,16 +1,15 @@
 //! A watch of metadata that lists nothing and stores nothing, so its cost ignores how many objects exist.
 
+use std::fmt::Debug;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use keyturn_common::api::{Meta, Named};
+use keyturn_common::api::{Meta, MetadataOf};
+use keyturn_common::apiserver;
 use keyturn_common::backoff::Backoff;
-use keyturn_common::kinds::Kind;
-use keyturn_common::rest;
-use kube::Client;
 use kube::api::{ListParams, WatchEvent, WatchParams};
-use kube::core::Request;
+use kube::{Api, Resource};
 use tokio::time::{sleep, timeout};
 
 /// The server ends each watch after this, so one that lasts longer has a dead connection.
@@ -27,24 +26,20 @@ pub enum Notice<'a> {
     Gap,
 }
 
-/// Reports on a kind of the core group until dropped, starting with a gap. No namespace means all.
-pub async fn follow(client: &Client, kind: Kind, namespace: &str, report: impl Fn(Notice<'_>)) {
-    let url = Request::new(match namespace {
-        "" => format!("/api/v1/{}", kind.plural),
-        _ => format!("/api/v1/namespaces/{namespace}/{}", kind.plural),
-    });
+/// Reports on these objects until dropped, starting with a gap.
+pub async fn follow<K: Resource + Clone + Debug>(api: Api<MetadataOf<K>>, report: impl Fn(Notice<'_>)) {
     let (mut version, mut failures) = (None, 0);
     loop {
         let began = Instant::now();
-        match timeout(LONGEST_WATCH, watch(client, &url, &mut version, &report)).await {
+        match timeout(LONGEST_WATCH, watch(&api, &mut version, &report)).await {
             Ok(Err(error)) => {
                 // A gap has every source read again, which is no answer to throttling or a broken connection.
-                if rest::may_have_lost_events(&error) {
+                if apiserver::may_have_lost_events(&error) {
                     version = None;
                 }
                 failures = if began.elapsed() < SOUND { failures + 1 } else { 1 };
                 if failures == 3 {
-                    tracing::warn!("cannot watch {}: {}", kind.plural, rest::describe(&error));
+                    tracing::warn!("cannot watch {}: {}", api.resource_url(), apiserver::describe(&error));
                 }
             }
             Ok(Ok(())) | Err(_) => failures = 0,
@@ -53,31 +48,25 @@ pub async fn follow(client: &Client, kind: Kind, namespace: &str, report: impl F
     }
 }
 
-async fn watch(
-    client: &Client,
-    url: &Request,
+async fn watch<K: Clone + Debug>(
+    api: &Api<MetadataOf<K>>,
     version: &mut Option<String>,
     report: &impl Fn(Notice<'_>),
-) -> rest::Result<()> {
+) -> kube::Result<()> {
     let version = match version {
         Some(version) => version,
         None => {
-            let first =
-                url.list_metadata(&ListParams::default().limit(1)).map_err(kube::Error::BuildRequest)?;
-            let list: Named =
-                serde_json::from_str(&client.request_text(first).await?).map_err(kube::Error::SerdeError)?;
+            let list = api.list(&ListParams::default().limit(1)).await?;
             report(Notice::Gap);
-            version.insert(list.metadata.resource_version)
+            version.insert(list.metadata.resource_version.unwrap_or_default())
         }
     };
-    let params = WatchParams::default().timeout(WATCH_SECONDS);
-    let request = url.watch_metadata(&params, version).map_err(kube::Error::BuildRequest)?;
-    let mut events = pin!(client.request_events::<Named>(request).await?);
+    let mut events = pin!(api.watch(&WatchParams::default().timeout(WATCH_SECONDS), version).await?);
     while let Some(event) = events.next().await {
         match event? {
             WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
                 report(Notice::Touched(&object.metadata));
-                *version = object.metadata.resource_version;
+                *version = object.metadata.resource_version().to_owned();
             }
             WatchEvent::Bookmark(mark) => *version = mark.metadata.resource_version,
             WatchEvent::Error(status) => return Err(kube::Error::Api(status)),

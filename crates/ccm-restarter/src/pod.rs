@@ -1,12 +1,12 @@
 //! What a restart needs to know of a pod.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keyturn_common::apiserver;
 use keyturn_common::followed::{Workload, WorkloadKind, annotation};
-use keyturn_common::kinds;
-use keyturn_common::rest::{self, Collection};
-use kube::Client;
 use kube::api::ListParams;
+use kube::{Api, Client, Resource};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -34,7 +34,8 @@ pub struct Pod {
     pub config_hash: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Resource)]
+#[resource(inherit = core::Pod)]
 #[serde(default)]
 struct Object {
     metadata: ObjectMeta,
@@ -42,7 +43,7 @@ struct Object {
 }
 
 /// The workload's pods that have not finished, read live.
-pub async fn list(client: &Client, kind: WorkloadKind, workload: &Workload) -> rest::Result<Vec<Pod>> {
+pub async fn list(client: &Client, kind: WorkloadKind, workload: &Workload) -> kube::Result<Vec<Pod>> {
     let mut pods = Vec::new();
     let visit = |pod: Object| {
         if workload.owns(kind, &pod.metadata) {
@@ -50,7 +51,7 @@ pub async fn list(client: &Client, kind: WorkloadKind, workload: &Workload) -> r
         }
     };
     let selected = ListParams::default().labels_from(&workload.selector());
-    Collection::new(client, kinds::POD, workload.namespace()).for_each(selected, visit).await?;
+    apiserver::for_each(Api::namespaced(client.clone(), workload.namespace()), selected, visit).await?;
     Ok(pods)
 }
 

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use keyturn_common::apiserver;
 use keyturn_common::duration::until;
 use keyturn_common::followed::Workload;
 use keyturn_common::queue::Next;
-use keyturn_common::rest;
 
 use crate::baseline::Survey;
 use crate::burst::Burst;
@@ -59,7 +59,7 @@ pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
     match outcome {
         Ok(delay) => delay.map_or(Next::Done, Next::After),
         Err(error) => {
-            tracing::warn!("retrying after: {}", rest::describe(&error));
+            tracing::warn!("retrying after: {}", apiserver::describe(&error));
             Next::RETRY
         }
     }
@@ -67,13 +67,13 @@ pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
 
 /// The warning for an error that a retry seldom cures, such as a quota or a record too large to store.
 fn lasting_refusal(error: &kube::Error) -> Option<String> {
-    matches!(rest::code(error), Some(400 | 403 | 413 | 422)).then(|| {
-        format!("Changes wait, since the API server refuses the restarter: {}", rest::describe(error))
+    matches!(apiserver::code(error), Some(400 | 403 | 413 | 422)).then(|| {
+        format!("Changes wait, since the API server refuses the restarter: {}", apiserver::describe(error))
     })
 }
 
 /// Drops what is known of a workload that the cache lacks. A new leader's cache can be behind the records.
-async fn prune(term: &Term<'_>, id: &Id) -> rest::Result<Option<Duration>> {
+async fn prune(term: &Term<'_>, id: &Id) -> kube::Result<Option<Duration>> {
     let recorded = matches!(term.store.get(id), Some(Ok(_)));
     if recorded && !id.is_as_cached(None, &term.shell.client, term.settings).await? {
         return Ok(Some(AFTER_LAG));
@@ -81,7 +81,7 @@ async fn prune(term: &Term<'_>, id: &Id) -> rest::Result<Option<Duration>> {
     forget(term, id).await.map(|()| None)
 }
 
-async fn forget(term: &Term<'_>, id: &Id) -> rest::Result<()> {
+async fn forget(term: &Term<'_>, id: &Id) -> kube::Result<()> {
     term.sources.forget(id);
     term.wake_on_pods(id, None);
     term.store.remove(id).await
@@ -103,13 +103,12 @@ impl Pass<'_> {
     }
 
     /// A live read. If the workload has gone or been replaced, the watch brings another pass.
-    pub async fn workload(&self) -> rest::Result<Option<Workload>> {
-        let found: Option<Workload> =
-            self.id.collection(&self.term.shell.client).get(&self.id.key.name).await?;
+    pub async fn workload(&self) -> kube::Result<Option<Workload>> {
+        let found = self.id.api(&self.term.shell.client).get_opt(&self.id.key.name).await?;
         Ok(found.filter(|workload| workload.metadata.uid.as_ref() == Some(&self.entry.uid)))
     }
 
-    async fn run(&mut self) -> rest::Result<()> {
+    async fn run(&mut self) -> kube::Result<()> {
         let (term, entry) = (self.term, self.entry);
         let (stored, key) = (term.store.get(self.id).transpose(), term.store.key.id());
         let unreadable = stored.as_ref().err().copied();
@@ -163,14 +162,14 @@ impl Pass<'_> {
         self.memory.report.stuck(stuck);
     }
 
-    async fn stop_following(&mut self) -> rest::Result<()> {
+    async fn stop_following(&mut self) -> kube::Result<()> {
         self.at_rest(None);
         self.memory.report.followed(false);
         forget(self.term, self.id).await
     }
 
     /// Stores the new baseline, once any changes in it have come to rest, and with it the restart that is owed.
-    async fn accept(&mut self, record: &mut Record, mut survey: Survey) -> rest::Result<()> {
+    async fn accept(&mut self, record: &mut Record, mut survey: Survey) -> kube::Result<()> {
         // A pod that has waited for a source from its start takes it up unaided.
         if !survey.missing_from_the_start.is_empty() && !self.has_running_pods().await? {
             survey.baseline.retain(|source, _| !survey.missing_from_the_start.contains(source));
@@ -194,7 +193,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn has_running_pods(&self) -> rest::Result<bool> {
+    async fn has_running_pods(&self) -> kube::Result<bool> {
         let Some(workload) = self.workload().await? else { return Ok(false) };
         Ok(pod::list(&self.term.shell.client, self.id.kind, &workload).await?.iter().any(|pod| pod.running))
     }
@@ -205,7 +204,7 @@ impl Pass<'_> {
         record: &mut Record,
         stamp: Option<Timestamp>,
         generation: i64,
-    ) -> rest::Result<()> {
+    ) -> kube::Result<()> {
         if !record.reverted && record.is_undone_by(stamp, generation) {
             record.reverted = true;
             self.term.store.save(self.id, record).await?;

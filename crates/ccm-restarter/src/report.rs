@@ -121,7 +121,14 @@ pub struct Report {
 
 impl Report {
     pub fn new(events: &Events, id: &Id, uid: &str) -> Self {
-        let subject = Subject { kind: id.kind.api(), key: id.key.clone(), uid: uid.into() };
+        let subject = Subject {
+            api_version: Some("apps/v1".into()),
+            kind: Some(id.kind.names()[0].into()),
+            namespace: Some(id.key.namespace.clone()),
+            name: Some(id.key.name.clone()),
+            uid: Some(uid.into()),
+            ..Subject::default()
+        };
         Self {
             events: events.clone(),
             subject,
@@ -133,7 +140,7 @@ impl Report {
     }
 
     pub fn is_about(&self, uid: &str) -> bool {
-        self.subject.uid == uid
+        self.subject.uid.as_deref() == Some(uid)
     }
 
     pub fn normal(&self, reason: &'static str, note: &str) {

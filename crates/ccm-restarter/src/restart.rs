@@ -5,11 +5,11 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use keyturn_common::api::Named;
+use k8s_openapi::api::core::v1 as core;
+use keyturn_common::apiserver::{self, patch_params, post_params};
 use keyturn_common::followed::Workload;
-use keyturn_common::kinds;
-use keyturn_common::rest::{self, Collection};
-use serde::de::IgnoredAny;
+use kube::Api;
+use kube::api::{DeleteParams, EvictParams, Patch, Preconditions};
 use serde_json::json;
 
 use crate::plan::{Observed, Obstacle, Step, Way, after, plan};
@@ -28,7 +28,7 @@ const REST_PER_POD: Duration = Duration::from_millis(10);
 type Held = (Obstacle, String);
 
 impl Pass<'_> {
-    pub async fn advance(&mut self, record: &mut Record, source_missing: bool) -> rest::Result<()> {
+    pub async fn advance(&mut self, record: &mut Record, source_missing: bool) -> kube::Result<()> {
         let Some(pending) = record.pending.clone() else { return Ok(()) };
         // A restart that has waited takes in the burst that is under way, or the pods would go twice. Each
         // accepted change still gets one step, so a source that never comes to rest cannot starve it.
@@ -84,7 +84,7 @@ impl Pass<'_> {
         record: &mut Record,
         pending: &Pending,
         source_missing: bool,
-    ) -> rest::Result<Option<Observed>> {
+    ) -> kube::Result<Option<Observed>> {
         let Some(workload) = self.workload().await? else { return Ok(None) };
         let (stamp, generation) = (stamp_of(&workload), workload.metadata.generation.unwrap_or_default());
         let stamped = stamp == Some(pending.accepted);
@@ -105,7 +105,7 @@ impl Pass<'_> {
         }))
     }
 
-    async fn way(&self, record: &Record, workload: &Workload) -> rest::Result<Way> {
+    async fn way(&self, record: &Record, workload: &Workload) -> kube::Result<Way> {
         if !cccmo::owns(workload) {
             return Ok(if record.reverted || workload.spec.updates_on_delete() {
                 Way::Evict
@@ -122,14 +122,15 @@ impl Pass<'_> {
         Ok(Way::Operator { hashes: record.hashed_before || actual.is_some(), actual, expected })
     }
 
-    async fn stamp(&mut self, record: &mut Record, pending: &Pending) -> rest::Result<Held> {
+    async fn stamp(&mut self, record: &mut Record, pending: &Pending) -> kube::Result<Held> {
         // A UID cannot be changed, so the patch fails on a namesake.
         let patch = json!({
             "metadata": {"uid": self.entry.uid},
             "spec": {"template": {"metadata": {"annotations": {STAMP: pending.accepted}}}},
         });
-        match self.id.collection(&self.term.shell.client).patch::<Named>(&self.id.key.name, &patch).await {
-            Ok(patched) => self.stamped(record, pending, patched.metadata.generation),
+        let api = self.id.api(&self.term.shell.client);
+        match api.patch(&self.id.key.name, &patch_params(), &Patch::Merge(patch)).await {
+            Ok(patched) => self.stamped(record, pending, patched.metadata.generation.unwrap_or_default()),
             Err(error) => return self.refused(error),
         }
         self.again_in(REST);
@@ -141,19 +142,17 @@ impl Pass<'_> {
         self.began(record, Method::Stamp, &format!("Stamped the pod template, since {}", pending.cause));
     }
 
-    async fn evict(&mut self, record: &mut Record, pending: &Pending, pod: &Pod) -> rest::Result<Held> {
+    async fn evict(&mut self, record: &mut Record, pending: &Pending, pod: &Pod) -> kube::Result<Held> {
         // A StatefulSet gives the replacement the same name.
-        let eviction = json!({
-            "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        });
-        let pods = Collection::new(&self.term.shell.client, kinds::POD, &self.id.key.namespace);
-        match pods.create_under::<IgnoredAny>(&pod.name, "eviction", &eviction).await {
+        let this_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+        let delete_options = Some(DeleteParams::default().preconditions(this_pod));
+        let pods = Api::<core::Pod>::namespaced(self.term.shell.client.clone(), &self.id.key.namespace);
+        match pods.evict(&pod.name, &EvictParams { delete_options, post_options: post_params() }).await {
             Ok(_) => {
                 self.began(record, Method::Evict, &format!("Evicting stale pods, since {}", pending.cause));
                 self.memory.report.normal("PodEvicted", &format!("Evicted pod {}", pod.name));
             }
-            Err(error) => match rest::code(&error) {
+            Err(error) => match apiserver::code(&error) {
                 Some(404 | 409) => self.again_in(REST),
                 Some(429) => {
                     self.again_in(ASK_AGAIN);
@@ -166,12 +165,12 @@ impl Pass<'_> {
     }
 
     /// An answer, such as an admission webhook's, is an obstacle to report. No answer is an error to retry.
-    fn refused(&mut self, error: kube::Error) -> rest::Result<Held> {
-        if rest::code(&error).is_none() {
+    fn refused(&mut self, error: kube::Error) -> kube::Result<Held> {
+        if apiserver::code(&error).is_none() {
             return Err(error);
         }
         self.again_in(ASK_AGAIN);
-        Ok((Obstacle::Refused, format!("Its answer: {}. ", rest::describe(&error))))
+        Ok((Obstacle::Refused, format!("Its answer: {}. ", apiserver::describe(&error))))
     }
 
     fn began(&self, record: &mut Record, method: Method, note: &str) {
@@ -181,7 +180,7 @@ impl Pass<'_> {
         }
     }
 
-    async fn finish(&mut self, record: &mut Record, reason: &'static str, note: &str) -> rest::Result<()> {
+    async fn finish(&mut self, record: &mut Record, reason: &'static str, note: &str) -> kube::Result<()> {
         let cause = record.pending.take().map(|pending| pending.cause).unwrap_or_default();
         self.term.store.save(self.id, record).await?;
         self.memory.report.normal(reason, &format!("{note}: {cause}"));

@@ -4,22 +4,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
+use keyturn_common::api::MetadataOf;
+use keyturn_common::apiserver;
 use keyturn_common::references::{Source, SourceKind};
-use keyturn_common::rest::{self, Collection};
-use keyturn_common::watch::{Event, Watch};
-use kube::Client;
+use kube::api::ListParams;
+use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use tokio::time::timeout;
 
 use crate::contents::{Contents, DigestKey, Object};
 use crate::reloader::Pattern;
 use crate::workloads::Id;
-
-const LIST_DEADLINE: Duration = Duration::from_secs(30);
 
 /// `None` if the source does not exist.
 pub type Reading = Option<Arc<Contents>>;
@@ -50,48 +46,37 @@ impl Sources {
     }
 
     /// A live read, values and all.
-    pub async fn fetch(&self, source: &Source) -> rest::Result<Option<Object>> {
+    pub async fn fetch(&self, source: &Source) -> kube::Result<Option<Object>> {
         // The API server does not check the names in volumes, and this one goes into a path.
         if Source::checked(source.kind, &source.namespace, &source.name).is_none() {
             return Ok(None);
         }
-        Collection::new(&self.client, source.kind.api(), &source.namespace).get(&source.name).await
+        Api::namespaced_with(self.client.clone(), &source.namespace, &source.kind).get_opt(&source.name).await
     }
 
     /// Reads a source for a workload, which from now on hears of its changes.
-    pub async fn read(&self, user: &Id, source: &Source) -> rest::Result<Reading> {
+    pub async fn read(&self, user: &Id, source: &Source) -> kube::Result<Reading> {
         let reading = self.index.lock().enter(user, source);
         let digest = |object| Arc::new(Contents::new(&self.key, source, &object));
         reading.get_or_try_init(async || Ok(self.fetch(source).await?.map(digest))).await.cloned()
     }
 
     /// The sources that match now. The workload hears of any that comes to match.
-    pub async fn matching(&self, user: &Id, patterns: &[Pattern]) -> rest::Result<Vec<Source>> {
+    pub async fn matching(&self, user: &Id, patterns: &[Pattern]) -> kube::Result<Vec<Source>> {
         match patterns {
             [] => self.index.lock().patterns.remove(user),
             _ => self.index.lock().patterns.insert(user.clone(), patterns.to_vec()),
         };
         let mut found = Vec::new();
         for kind in SourceKind::ALL.into_iter().filter(|kind| patterns.iter().any(|it| it.kind == *kind)) {
-            let names = timeout(LIST_DEADLINE, self.names(kind, &user.key.namespace)).await;
-            let all = names.map_err(|late| kube::Error::Service(late.into()))??;
-            found.extend(all.into_iter().filter(|source| patterns.iter().any(|it| it.matches(source))));
+            let api = Api::namespaced_with(self.client.clone(), &user.key.namespace, &kind);
+            let visit = |object: MetadataOf<Object>| {
+                let source = Source::new(kind, &user.key.namespace, object.metadata.name());
+                found.extend(patterns.iter().any(|it| it.matches(&source)).then_some(source));
+            };
+            apiserver::for_each(api, ListParams::default(), visit).await?;
         }
         Ok(found)
-    }
-
-    /// The list that opens a watch of metadata, so that no value is sent.
-    async fn names(&self, kind: SourceKind, namespace: &str) -> rest::Result<Vec<Source>> {
-        let mut events = Watch::new(&self.client, kind.api(), namespace).metadata_only().events();
-        let mut names = Vec::new();
-        loop {
-            match events.next().await {
-                Some(Event::ListStart) => names.clear(),
-                Some(Event::Listed(object)) => names.push(Source::new(kind, namespace, &object.key.name)),
-                Some(Event::Refused(cause)) => return Err(kube::Error::Service(cause.into())),
-                _ => return Ok(names),
-            }
-        }
     }
 
     /// Ends a workload's use of the sources that `keep` rejects.

@@ -3,21 +3,21 @@
 //! Each workload has a ConfigMap to itself, so no number of them meets the limit on an object's size, and
 //! one workload's record cannot crowd out another's. Memory changes only after a write has succeeded.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::fmt::Debug;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use keyturn_common::api::{Meta, Named};
-use keyturn_common::rest::{self, Collection};
-use keyturn_common::{digest, kinds};
-use kube::Client;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use keyturn_common::apiserver::{self, post_params};
+use keyturn_common::digest;
 use kube::api::ListParams;
+use kube::core::ObjectMeta;
+use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::contents::{DigestKey, Object};
+use crate::contents::DigestKey;
 use crate::record::{Lost, Record};
 use crate::workloads::{Id, Workloads};
 
@@ -26,19 +26,12 @@ const LABEL: &str = "keyturn.dev/restarter-state";
 
 pub struct Store {
     pub key: DigestKey,
-    maps: Collection,
+    maps: Api<ConfigMap>,
     /// Keep changes in memory only.
     dry_run: bool,
     records: Mutex<HashMap<Id, Result<Record, Lost>>>,
     /// Their last write failed, and may have been applied all the same.
     in_doubt: Mutex<HashSet<Id>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Stored {
-    metadata: Meta,
-    data: BTreeMap<String, String>,
 }
 
 impl Store {
@@ -47,21 +40,24 @@ impl Store {
         home: &str,
         dry_run: bool,
         workloads: &Workloads,
-    ) -> rest::Result<Self> {
-        let (key, key_is_new) = load_key(&Collection::new(client, kinds::SECRET, home), dry_run).await?;
-        let maps = Collection::new(client, kinds::CONFIG_MAP, home);
+    ) -> kube::Result<Self> {
+        let (key, key_is_new) = load_key(&Api::namespaced(client.clone(), home), dry_run).await?;
+        let maps = Api::namespaced(client.clone(), home);
         let (mut records, mut strays) = (HashMap::new(), Vec::new());
-        let visit = |Stored { metadata, data }| {
-            let field = |name| data.get(name).map_or("", String::as_str);
-            match Id::parse(field("workload")).filter(|id| name_of(id) == metadata.name) {
+        let visit = |map: ConfigMap| {
+            let field = |name| map.data.as_ref().and_then(|data| data.get(name)).map_or("", String::as_str);
+            match Id::parse(field("workload")).filter(|id| name_of(id) == map.name_any()) {
                 Some(id) => drop(records.insert(id, Record::decode(field("record")))),
-                None => strays.push(metadata),
+                None => strays.push(map),
             }
         };
-        maps.for_each(ListParams::default().labels(LABEL), visit).await?;
+        apiserver::for_each(maps.clone(), ListParams::default().labels(LABEL), visit).await?;
         for stray in strays.iter().filter(|_| !dry_run) {
-            tracing::warn!("deleting ConfigMap {}, a record that belongs to no workload", stray.key());
-            maps.delete(&stray.name, &stray.resource_version).await?;
+            tracing::warn!(
+                "deleting ConfigMap {home}/{}, a record that belongs to no workload",
+                stray.name_any()
+            );
+            apiserver::delete(&maps, stray).await?;
         }
 
         let (ids, is_empty) = (workloads.ids(), records.is_empty());
@@ -86,32 +82,31 @@ impl Store {
     }
 
     /// Writes the record, unless it is what is stored already.
-    pub async fn save(&self, id: &Id, record: &Record) -> rest::Result<()> {
+    pub async fn save(&self, id: &Id, record: &Record) -> kube::Result<()> {
         let known = self.records.lock().get(id).map(|stored| stored.as_ref() == Ok(record));
         if known == Some(true) && !self.in_doubt.lock().contains(id) {
             return Ok(());
         }
         if !self.dry_run {
-            let name = name_of(id);
-            let map = json!({
-                "metadata": {"name": name, "labels": {LABEL: "true"}},
-                "data": {"workload": id.to_string(), "record": record.encode()},
-            });
+            let labels = Some([(LABEL.into(), "true".into())].into());
+            let map = ConfigMap {
+                metadata: ObjectMeta { name: Some(name_of(id)), labels, ..Default::default() },
+                data: Some([("workload".into(), id.to_string()), ("record".into(), record.encode())].into()),
+                ..Default::default()
+            };
             self.in_doubt.lock().insert(id.clone());
-            put(&self.maps, &name, &map, known.is_some()).await?;
+            put(&self.maps, &map, known.is_some()).await?;
             self.in_doubt.lock().remove(id);
         }
         self.records.lock().insert(id.clone(), Ok(record.clone()));
         Ok(())
     }
 
-    pub async fn remove(&self, id: &Id) -> rest::Result<()> {
+    pub async fn remove(&self, id: &Id) -> kube::Result<()> {
         let stored = !self.dry_run && self.get(id).is_some_and(|stored| stored != Err(Lost::Gone));
         if stored || self.in_doubt.lock().contains(id) {
             self.in_doubt.lock().insert(id.clone());
-            if let Some(Named { metadata }) = self.maps.get_metadata(&name_of(id)).await? {
-                self.maps.delete(&metadata.name, &metadata.resource_version).await?;
-            }
+            self.maps.delete_opt(&name_of(id), &Default::default()).await?;
             self.in_doubt.lock().remove(id);
         }
         self.records.lock().remove(id);
@@ -124,28 +119,33 @@ fn name_of(id: &Id) -> String {
 }
 
 /// Creates or replaces an object, trying first what is likely to work.
-async fn put(objects: &Collection, name: &str, object: &Value, exists: bool) -> rest::Result<IgnoredAny> {
-    let write = async |exists| {
-        if exists { objects.replace(name, object).await } else { objects.create(object).await }
+async fn put<K>(api: &Api<K>, object: &K, exists: bool) -> kube::Result<K>
+where
+    K: Resource + Clone + Debug + Serialize + DeserializeOwned,
+{
+    let write = async |exists| match exists {
+        true => api.replace(&object.name_any(), &post_params(), object).await,
+        false => api.create(&post_params(), object).await,
     };
     match write(exists).await {
-        Err(error) if matches!(rest::code(&error), Some(404 | 409)) => write(!exists).await,
+        Err(error) if matches!(apiserver::code(&error), Some(404 | 409)) => write(!exists).await,
         outcome => outcome,
     }
 }
 
 /// The key, and whether it has just been made.
-async fn load_key(secrets: &Collection, dry_run: bool) -> rest::Result<(DigestKey, bool)> {
-    let stored: Option<Object> = secrets.get(KEY_SECRET).await?;
-    let bytes = stored.as_ref().and_then(|secret| BASE64_STANDARD.decode(secret.data.get("key")?).ok());
+async fn load_key(secrets: &Api<Secret>, dry_run: bool) -> kube::Result<(DigestKey, bool)> {
+    let stored = secrets.get_opt(KEY_SECRET).await?;
+    let bytes = stored.as_ref().and_then(|secret| secret.data.as_ref()?.get("key"));
     let mut key = [0; 32];
-    if let Some(bytes) = bytes.filter(|bytes| bytes.len() >= key.len()) {
-        return Ok((DigestKey::new(&bytes), false));
+    if let Some(ByteString(bytes)) = bytes.filter(|bytes| bytes.0.len() >= key.len()) {
+        return Ok((DigestKey::new(bytes), false));
     }
     aws_lc_rs::rand::fill(&mut key).expect("the system has random numbers");
     if !dry_run {
-        let secret = json!({"metadata": {"name": KEY_SECRET}, "data": {"key": BASE64_STANDARD.encode(key)}});
-        put(secrets, KEY_SECRET, &secret, stored.is_some()).await?;
+        let metadata = ObjectMeta { name: Some(KEY_SECRET.into()), ..Default::default() };
+        let data = Some([("key".into(), ByteString(key.into()))].into());
+        put(secrets, &Secret { metadata, data, ..Default::default() }, stored.is_some()).await?;
     }
     Ok((DigestKey::new(&key), true))
 }

@@ -1,7 +1,6 @@
 //! Finds the sources that a workload follows now, reads them, and reports those that are missing or refused.
 
 use keyturn_common::references::{Source, SourceKind, Usages};
-use keyturn_common::rest;
 
 use crate::baseline::{Baseline, Survey};
 use crate::reconcile::Pass;
@@ -9,7 +8,7 @@ use crate::scope::{Scope, read_through_api, refusal};
 
 impl Pass<'_> {
     /// Reads and compares the sources. `None` if there is nothing to follow.
-    pub async fn survey(&mut self, before: &Baseline) -> rest::Result<Option<Survey>> {
+    pub async fn survey(&mut self, before: &Baseline) -> kube::Result<Option<Survey>> {
         let (scope, sources) = (&self.entry.scope, &self.term.sources);
         let (always, unread) = self.usages(before).await?;
         let searched = scope.if_matched.iter().filter(|(source, _)| !always.contains_key(source));
@@ -47,7 +46,7 @@ impl Pass<'_> {
 
     /// The sources that are followed now, those that other objects name included. Also the known
     /// configurations that were gone just now, and so named nothing: they may be back by the next read.
-    async fn usages(&mut self, before: &Baseline) -> rest::Result<(Usages, Vec<Source>)> {
+    async fn usages(&mut self, before: &Baseline) -> kube::Result<(Usages, Vec<Source>)> {
         let Scope { always, if_requested, patterns, vsphere_configs, problems, .. } = &self.entry.scope;
         let (term, mut problems) = (self.term, problems.clone());
         // To revoke a credential is to delete its Secret, and the baseline must outlast that.

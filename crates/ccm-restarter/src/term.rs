@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use keyturn_common::apiserver;
 use keyturn_common::backoff::Backoff;
 use keyturn_common::queue::Queue;
 use keyturn_common::references::{Source, SourceKind};
 use keyturn_common::shell::Shell;
-use keyturn_common::{kinds, rest};
+use kube::Api;
 use kube::core::{Selector, SelectorExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::contents::Object;
 use crate::notices::{self, Notice};
 use crate::reconcile::{Memory, reconcile};
 use crate::settings::Settings;
@@ -47,7 +50,9 @@ impl<'a> Term<'a> {
         let store = loop {
             match Store::load(&shell.client, &shell.namespace, settings.dry_run, workloads).await {
                 Ok(store) => break store,
-                Err(error) => tracing::warn!("cannot load the state, retrying: {}", rest::describe(&error)),
+                Err(error) => {
+                    tracing::warn!("cannot load the state, retrying: {}", apiserver::describe(&error))
+                }
             }
             tokio::time::sleep(LOAD_AGAIN.delay(failures)).await;
             failures += 1;
@@ -82,11 +87,15 @@ impl<'a> Term<'a> {
         let report = |notice: Notice<'_>| match notice {
             Notice::Gap => self.queue.add_bulk(self.sources.touch_all(kind)),
             Notice::Touched(meta) => {
-                let users = self.sources.touch(&Source::new(kind, &meta.namespace, &meta.name));
+                let users = self.sources.touch(&Source::new(kind, meta.namespace(), meta.name()));
                 users.into_iter().for_each(|id| self.queue.add(id));
             }
         };
-        notices::follow(&self.shell.client, kind.api(), namespace, report).await;
+        notices::follow::<Object>(
+            Api::all_with(self.shell.client.clone(), &kind).constrain(namespace),
+            report,
+        )
+        .await;
     }
 
     /// Pods change far more often than sources do, so they are watched only while a restart is owed.
@@ -94,11 +103,13 @@ impl<'a> Term<'a> {
         let report = |notice: Notice<'_>| {
             let concerns = |(id, selector): &(&Id, &Selector)| match &notice {
                 Notice::Gap => true,
-                Notice::Touched(pod) => id.key.namespace == pod.namespace && selector.matches(&pod.labels),
+                Notice::Touched(pod) => id.key.namespace == pod.namespace() && selector.matches(pod.labels()),
             };
             self.queue.add_bulk(self.restarting.borrow().iter().filter(concerns).map(|(id, _)| id.clone()));
         };
-        let follow = |namespace| notices::follow(&self.shell.client, kinds::POD, namespace, &report);
+        let follow = |namespace| {
+            notices::follow::<Pod>(Api::all(self.shell.client.clone()).constrain(namespace), &report)
+        };
         let mut restarting = self.restarting.subscribe();
         while restarting.wait_for(|owed| !owed.is_empty()).await.is_ok() {
             tokio::select! {

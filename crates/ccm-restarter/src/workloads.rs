@@ -3,15 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Secret;
+use keyturn_common::Key;
+use keyturn_common::api::MetadataOf;
 use keyturn_common::api::request::OWNER_LABEL;
 use keyturn_common::followed::{Workload, WorkloadKind};
 use keyturn_common::queue::Queue;
 use keyturn_common::references::{Source, SourceKind};
-use keyturn_common::rest::{self, Collection};
 use keyturn_common::watch::{Cache, Watch};
-use keyturn_common::{Key, kinds};
-use kube::Client;
-use serde::de::IgnoredAny;
+use kube::{Api, Client};
 
 use crate::scope::Entry;
 use crate::settings::Settings;
@@ -26,13 +26,13 @@ pub struct Id {
 impl Id {
     pub fn parse(text: &str) -> Option<Self> {
         let (kind, key) = text.split_once('/')?;
-        let kind = WorkloadKind::ALL.into_iter().find(|known| known.api().kind == kind)?;
+        let kind = WorkloadKind::ALL.into_iter().find(|known| known.names()[0] == kind)?;
         Some(Self { kind, key: Key::parse(key)? })
     }
 
     /// The workloads of its kind and namespace.
-    pub fn collection(&self, client: &Client) -> Collection {
-        Collection::new(client, self.kind.api(), &self.key.namespace)
+    pub fn api(&self, client: &Client) -> Api<Workload> {
+        Api::namespaced_with(client.clone(), &self.key.namespace, &self.kind)
     }
 
     /// Whether a live read agrees with the cache on what is to be followed.
@@ -41,12 +41,12 @@ impl Id {
         cached: Option<&Entry>,
         client: &Client,
         settings: &Settings,
-    ) -> rest::Result<bool> {
+    ) -> kube::Result<bool> {
         let namespaces = settings.workload_namespaces();
         if !namespaces.contains("") && !namespaces.contains(self.key.namespace.as_str()) {
             return Ok(true);
         }
-        let live = self.collection(client).get(&self.key.name).await?;
+        let live = self.api(client).get_opt(&self.key.name).await?;
         let live = live.and_then(|workload| Entry::of(&workload, settings));
         Ok(live.as_ref().map(|it| (&it.uid, &it.scope)) == cached.map(|it| (&it.uid, &it.scope)))
     }
@@ -54,7 +54,7 @@ impl Id {
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind.api().kind, self.key)
+        write!(f, "{}/{}", self.kind.names()[0], self.key)
     }
 }
 
@@ -72,7 +72,7 @@ impl Workloads {
         for namespace in settings.workload_namespaces() {
             for kind in WorkloadKind::ALL {
                 let (settings, queue) = (settings.clone(), queue.clone());
-                let cache = Watch::new(client, kind.api(), namespace)
+                let cache = Watch::of_kind(client, &kind, namespace)
                     .cache_with(move |workload: Workload| Entry::of(&workload, &settings));
                 cache.on_change(move |key, _, _| queue.add(Id { kind, key: key.clone() }));
                 workloads.caches.push((kind, cache));
@@ -86,8 +86,9 @@ impl Workloads {
     }
 
     fn watch_requested(&self, client: &Client, namespace: &str, queue: Queue<Id>) -> Cache<()> {
-        let watch = Watch::new(client, kinds::SECRET, namespace).labels(&format!("{OWNER_LABEL}=true"));
-        let cache = watch.metadata_only().cache_with(|_: IgnoredAny| Some(()));
+        let watch =
+            Watch::<MetadataOf<Secret>>::new(client, namespace).labels(&format!("{OWNER_LABEL}=true"));
+        let cache = watch.cache_with(|_| Some(()));
         let workloads = self.clone();
         cache.on_change(move |key, _, _| {
             let secret = Source::new(SourceKind::Secret, &key.namespace, &key.name);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyturn_common::{rest, text};
+use keyturn_common::{apiserver, text};
 
 use crate::client;
 
@@ -99,12 +99,12 @@ impl<T> Tolerate<T> for Result<T> {
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        let cause = match rest::code(&error) {
+        let cause = match apiserver::code(&error) {
             Some(409) => Cause::Outdated,
             Some(400..429) => Cause::Other,
             _ => Cause::Passing,
         };
-        cause.because(rest::describe(&error))
+        cause.because(apiserver::describe(&error))
     }
 }
 

@@ -22,7 +22,7 @@ pub fn cluster_name(cluster: &Cluster) -> Result<&str> {
 
 /// Looks like the Go operator's random suffix, but can be worked out again after a crash.
 pub fn suffix(cluster_name: &str, request: &CredentialsRequest) -> String {
-    let digest = digest::of([cluster_name, &request.metadata.namespace, &request.metadata.name]);
+    let digest = digest::of([cluster_name, request.metadata.namespace(), request.metadata.name()]);
     let mut number = u64::from_str_radix(&digest[..16], 16).unwrap_or_default();
     let base = ALPHABET.len() as u64;
     let mut letter = || {

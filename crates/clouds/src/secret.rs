@@ -13,7 +13,8 @@ use serde_json::{Map, Value};
 
 use crate::failure::{Cause, Result};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, kube::Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Secret)]
 #[serde(default)]
 pub struct Secret {
     pub metadata: Meta,

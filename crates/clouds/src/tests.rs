@@ -14,7 +14,7 @@ use crate::client::CloudHttp;
 
 pub fn request(namespace: &str, name: &str) -> CredentialsRequest {
     let mut request = CredentialsRequest::default();
-    (request.metadata.namespace, request.metadata.name) = (namespace.into(), name.into());
+    (request.metadata.namespace, request.metadata.name) = (Some(namespace.into()), Some(name.into()));
     request
 }
 

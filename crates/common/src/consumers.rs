@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{self as core, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::Client;
 use kube::api::ListParams;
+use kube::{Api, Client, Resource};
 use serde::Deserialize;
 
 use crate::api::ConfigMap;
 use crate::followed::{self, Following, Workload, WorkloadKind, following};
 use crate::references::{Source, SourceKind, consumed};
-use crate::rest::{self, Collection};
-use crate::{Key, kinds};
+use crate::{Key, apiserver};
 
 /// A pod that consumes a Secret and has not finished. A terminating pod has not.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +23,8 @@ pub struct Consumer {
     pub may_reload: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Resource)]
+#[resource(inherit = core::Pod)]
 #[serde(default)]
 struct Pod {
     metadata: ObjectMeta,
@@ -52,7 +52,7 @@ pub async fn find(client: &Client, secret: &Key, shared: bool) -> Result<Vec<Con
 pub struct Survey(Vec<(WorkloadKind, Workload, Following)>);
 
 impl Survey {
-    pub async fn take(client: &Client) -> rest::Result<Self> {
+    pub async fn take(client: &Client) -> kube::Result<Self> {
         let mut found = Vec::new();
         for kind in WorkloadKind::ALL {
             let visit = |mut workload: Workload| {
@@ -65,7 +65,7 @@ impl Survey {
                     found.push((kind, workload, wish));
                 }
             };
-            Collection::new(client, kind.api(), "").for_each(ListParams::default(), visit).await?;
+            apiserver::for_each(Api::all_with(client.clone(), &kind), ListParams::default(), visit).await?;
         }
         Ok(Self(found))
     }
@@ -76,7 +76,7 @@ impl Survey {
         client: &Client,
         secret: &Key,
         shared: bool,
-    ) -> rest::Result<Vec<Consumer>> {
+    ) -> kube::Result<Vec<Consumer>> {
         let source = Source::new(SourceKind::Secret, &secret.namespace, &secret.name);
         let mut owners = BTreeMap::from([(secret.namespace.as_str(), Vec::new())]);
         for (kind, workload, wish) in &self.0 {
@@ -90,23 +90,23 @@ impl Survey {
         for (namespace, owners) in &owners {
             let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
             let visit = |pod: Pod| found.extend(consumer(&pod, &source, owners, shared));
-            Collection::new(client, kinds::POD, namespace).for_each(unfinished, visit).await?;
+            apiserver::for_each(Api::namespaced(client.clone(), namespace), unfinished, visit).await?;
         }
         Ok(found)
     }
 }
 
-async fn reads_through_api(client: &Client, wish: &Following, source: &Source) -> rest::Result<bool> {
+async fn reads_through_api(client: &Client, wish: &Following, source: &Source) -> kube::Result<bool> {
     let mut reads = wish.api_sources.contains(source);
     for config in &wish.vsphere_configs {
-        let maps = Collection::new(client, kinds::CONFIG_MAP, &config.namespace);
-        reads |= match maps.get::<ConfigMap>(&config.name).await {
+        let maps = Api::<ConfigMap>::namespaced(client.clone(), &config.namespace);
+        reads |= match maps.get_opt(&config.name).await {
             Ok(map) => {
                 let mut texts = map.iter().flat_map(|map| map.data.values());
                 texts
                     .any(|text| followed::secrets_in_vsphere_config(text, &config.namespace).contains(source))
             }
-            Err(error) if rest::code(&error) == Some(403) => {
+            Err(error) if apiserver::code(&error) == Some(403) => {
                 *source
                     == Source::new(SourceKind::Secret, &config.namespace, followed::VSPHERE_DEFAULT_SECRET)
             }

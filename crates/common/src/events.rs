@@ -6,31 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Client;
-use serde::de::IgnoredAny;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::events::v1 as api;
+use kube::{Api, Client};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::kinds::{self, Kind};
-use crate::rest::{self, Collection};
+use crate::api::MetadataOf;
 use crate::task::{self, Task};
-use crate::{Key, text};
+use crate::{apiserver, text};
 
 const BACKLOG: usize = 256;
 /// At most 25 a second, which leaves the API server to the real work in a bulk change.
 const SPACING: Duration = Duration::from_millis(40);
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
 
-/// The object that an Event is about.
-#[derive(Clone, Debug, Hash)]
-pub struct Subject {
-    pub kind: Kind,
-    pub key: Key,
-    pub uid: String,
-}
+/// The object that an Event is about, as `Resource::object_ref` gives it.
+pub type Subject = ObjectReference;
 
-#[derive(Hash)]
 struct Event {
     subject: Subject,
     warning: bool,
@@ -73,14 +67,14 @@ impl Events {
 async fn send(client: Client, controller: &'static str, instance: String, mut events: mpsc::Receiver<Event>) {
     let (hasher, mut warned) = (RandomState::new(), HashMap::new());
     while let Some(event) = events.recv().await {
-        let fingerprint = hasher.hash_one(&event);
+        let fingerprint = hasher.hash_one((&event.subject.uid, event.warning, event.reason, &event.note));
         warned.retain(|_, at: &mut Instant| at.elapsed() < REPEAT_AFTER);
         if warned.contains_key(&fingerprint) {
             continue;
         }
-        let Subject { kind, key, uid } = &event.subject;
+        let name = event.subject.name.as_deref().unwrap_or_default();
         let now = Timestamp::now();
-        let stem = key.name[..key.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
         let body = json!({
             "metadata": {"name": format!("{stem}.{:x}", now.as_nanosecond())},
             "eventTime": format!("{now:.6}"),
@@ -90,16 +84,14 @@ async fn send(client: Client, controller: &'static str, instance: String, mut ev
             "note": event.note,
             "reportingController": format!("keyturn.dev/{controller}"),
             "reportingInstance": text::bounded(&instance, 128),
-            "regarding": {
-                "apiVersion": kind.api_version(), "kind": kind.kind,
-                "namespace": key.namespace, "name": key.name, "uid": uid,
-            },
+            "regarding": event.subject,
         });
-        let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
-        match Collection::new(&client, kinds::EVENT, namespace).create::<IgnoredAny>(&body).await {
+        let namespace = event.subject.namespace.as_deref().unwrap_or("default");
+        let api = Api::<MetadataOf<api::Event>>::namespaced(client.clone(), namespace);
+        match apiserver::create(&api, &body).await {
             Ok(_) if event.warning => drop(warned.insert(fingerprint, Instant::now())),
             Ok(_) => {}
-            Err(error) => tracing::debug!(error = rest::describe(&error), "could not send an Event"),
+            Err(error) => tracing::debug!(error = apiserver::describe(&error), "could not send an Event"),
         }
         tokio::time::sleep(SPACING).await;
     }

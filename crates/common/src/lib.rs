@@ -1,6 +1,7 @@
 //! What Keyturn's three controllers share: API types, watches, leadership and the process shell.
 
 pub mod api;
+pub mod apiserver;
 pub mod backoff;
 pub mod client;
 pub mod consumers;
@@ -10,14 +11,12 @@ pub mod events;
 pub mod followed;
 pub mod gate;
 pub mod key;
-pub mod kinds;
 pub mod lease;
 pub mod metrics;
 pub mod mode;
 pub mod platform;
 pub mod queue;
 pub mod references;
-pub mod rest;
 pub mod shell;
 pub mod task;
 pub mod text;

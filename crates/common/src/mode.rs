@@ -70,7 +70,8 @@ mod tests {
         for (mode, disabled, expected) in cases {
             let mut settings = CloudCredential::default();
             settings.spec.credentials_mode = mode.into();
-            let legacy = ConfigMap { data: [("disabled".into(), disabled.into())].into() };
+            let legacy =
+                ConfigMap { data: [("disabled".into(), disabled.into())].into(), ..Default::default() };
             assert_eq!(resolve(Some(&settings), Some(&legacy)), expected);
         }
         assert_eq!(resolve(None, None), Ok(Mode::Probe));

@@ -9,7 +9,6 @@ use k8s_openapi::api::core::v1::{Container, KeyToPath, PodSpec, Volume, VolumeMo
 use serde::{Deserialize, Serialize};
 
 use crate::key;
-use crate::kinds::{self, Kind};
 
 /// How many pairs of a `subPath` and a volume's item are compared for one pod. Any tenant can write a pod
 /// template, and the pairs grow with its square. Past this, a volume counts as mounted whole.
@@ -25,13 +24,6 @@ pub enum SourceKind {
 
 impl SourceKind {
     pub const ALL: [Self; 2] = [Self::Secret, Self::ConfigMap];
-
-    pub fn api(self) -> Kind {
-        match self {
-            Self::Secret => kinds::SECRET,
-            Self::ConfigMap => kinds::CONFIG_MAP,
-        }
-    }
 
     /// As annotations spell it.
     pub fn word(self) -> &'static str {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use futures::FutureExt;
 use tokio::sync::watch;
 
-static FAILED: LazyLock<watch::Sender<Option<&'static str>>> = LazyLock::new(|| watch::Sender::new(None));
+static FAILED: LazyLock<watch::Sender<Option<String>>> = LazyLock::new(|| watch::Sender::new(None));
 
 /// Stops its task when dropped.
 #[must_use = "dropping a Task stops it"]
@@ -19,7 +19,8 @@ impl Drop for Task {
 }
 
 /// Runs the future in the background. If it panics, the process releases its Lease and exits.
-pub fn essential(name: &'static str, future: impl Future<Output = ()> + Send + 'static) -> Task {
+pub fn essential(name: impl Into<String>, future: impl Future<Output = ()> + Send + 'static) -> Task {
+    let name = name.into();
     let guarded = AssertUnwindSafe(future.boxed()).catch_unwind().map(move |outcome| {
         if outcome.is_err() {
             FAILED.send_replace(Some(name));
@@ -29,9 +30,9 @@ pub fn essential(name: &'static str, future: impl Future<Output = ()> + Send + '
 }
 
 /// The name of an essential task that panicked, as soon as one does.
-pub(crate) async fn failure() -> &'static str {
+pub(crate) async fn failure() -> String {
     let mut failed = FAILED.subscribe();
-    failed.wait_for(Option::is_some).await.ok().and_then(|name| *name).unwrap_or_default()
+    failed.wait_for(Option::is_some).await.ok().and_then(|name| name.clone()).unwrap_or_default()
 }
 
 /// Sleeps until the instant, or for ever if there is none.

@@ -109,7 +109,7 @@ impl Controller {
         loop {
             let main = self.leases.get(&Key::new(&self.shell.namespace, lease::CRED_CONTROLLER));
             let expires = main
-                .filter(|main| main.record.is_held_by_keyturn() && main.is_live(Instant::now()))
+                .filter(|main| main.lease.is_held_by_keyturn() && main.is_live(Instant::now()))
                 .and_then(|main| main.expires());
             if (self.options.shard.is_none() || expires.is_some()) == wanted {
                 return;

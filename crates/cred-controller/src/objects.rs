@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1 as core;
 use keyturn_clouds::secret::Secret;
-use keyturn_common::api::Named;
+use keyturn_common::Key;
+use keyturn_common::api::MetadataOf;
 use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
 use keyturn_common::queue::Queue;
 use keyturn_common::shell::Shell;
 use keyturn_common::watch::{Cache, Watch};
-use keyturn_common::{Key, kinds};
 use parking_lot::Mutex;
 
 use crate::mint::record;
@@ -61,19 +62,26 @@ pub struct Objects {
 
 impl Objects {
     pub fn watch(shell: &Shell, request_namespaces: Vec<String>, queue: &Queue<Key>) -> Self {
-        let all = |kind| Watch::new(&shell.client, kind, "");
         let in_reach = move |request: &CredentialsRequest| {
-            request_namespaces.is_empty() || request_namespaces.contains(&request.metadata.namespace)
+            request_namespaces.is_empty() || request_namespaces.contains(&request.metadata.key().namespace)
         };
         let objects = Self {
-            requests: all(kinds::CREDENTIALS_REQUEST)
+            requests: Watch::new(&shell.client, "")
                 .first_from_cache()
                 .cache_with(move |request| Some(request).filter(&in_reach)),
-            secrets: all(kinds::SECRET).labels(&format!("{OWNER_LABEL}=true")).first_from_cache().cache(),
-            records: Watch::new(&shell.client, kinds::SECRET, &shell.namespace).labels(record::LABEL).cache(),
-            namespaces: all(kinds::NAMESPACE).metadata_only().cache_with(|Named { metadata }| {
-                Some(Namespace { uid: metadata.uid, terminating: metadata.deletion_timestamp.is_some() })
-            }),
+            secrets: Watch::new(&shell.client, "")
+                .labels(&format!("{OWNER_LABEL}=true"))
+                .first_from_cache()
+                .cache(),
+            records: Watch::new(&shell.client, &shell.namespace).labels(record::LABEL).cache(),
+            namespaces: Watch::new(&shell.client, "").cache_with(
+                |MetadataOf::<core::Namespace> { metadata, .. }| {
+                    Some(Namespace {
+                        uid: metadata.uid().to_owned(),
+                        terminating: metadata.deletion_timestamp.is_some(),
+                    })
+                },
+            ),
             busy: Arc::default(),
             requests_by_target: Index::default(),
             secrets_by_owner: Index::default(),
@@ -146,15 +154,15 @@ impl Objects {
     pub fn remember_secret(&self, secret: &Secret) {
         let key = secret.metadata.key();
         let before = self.secrets.get(&key).and_then(|old| old.owner());
-        self.secrets.remember(&key, &secret.metadata.resource_version, secret.clone());
+        self.secrets.remember(&key, secret.metadata.resource_version(), secret.clone());
         self.secrets_by_owner.moved(&key, before, self.secrets.get(&key).and_then(|new| new.owner()));
     }
 }
 
 fn asks_the_same(old: &CredentialsRequest, new: &CredentialsRequest) -> bool {
     let (before, after) = (&old.metadata, &new.metadata);
-    (&before.uid, before.generation, before.deletion_timestamp)
-        == (&after.uid, after.generation, after.deletion_timestamp)
+    (&before.uid, before.generation, &before.deletion_timestamp)
+        == (&after.uid, after.generation, &after.deletion_timestamp)
         && (&before.labels, &before.annotations) == (&after.labels, &after.annotations)
         && has_finalizer(old) <= has_finalizer(new)
         && old.status.is_some() <= new.status.is_some()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use keyturn_clouds::calls::Calls;
 use keyturn_clouds::secret::Secret;
 use keyturn_clouds::{Cluster, Platform};
+use keyturn_common::Key;
 use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::{Authentication, ClusterVersion, Infrastructure};
 use keyturn_common::mode::{self, Mode};
@@ -13,7 +14,6 @@ use keyturn_common::platform::{Provider, ROOT_NAMESPACE};
 use keyturn_common::shell::Shell;
 use keyturn_common::task::{self, Task};
 use keyturn_common::watch::{Cache, Changes, Watch};
-use keyturn_common::{Key, kinds};
 use tokio::sync::watch;
 
 use crate::flags::Options;
@@ -77,16 +77,13 @@ impl Sources {
         namespaces: Cache<Namespace>,
         provider_ca: Cache<String>,
     ) -> Self {
-        let config = |kind| Watch::cluster_config(&shell.client, kind);
         Self {
-            infrastructure: config(kinds::INFRASTRUCTURE).cache(),
-            has_issuer: config(kinds::AUTHENTICATION)
+            infrastructure: Watch::cluster_config(&shell.client).cache(),
+            has_issuer: Watch::cluster_config(&shell.client)
                 .cache_with(|found: Authentication| Some(!found.spec.service_account_issuer.is_empty())),
-            openshift_id: config(kinds::CLUSTER_VERSION)
+            openshift_id: Watch::cluster_config(&shell.client)
                 .cache_with(|found: ClusterVersion| Some(found.spec.cluster_id)),
-            legacy: Watch::new(&shell.client, kinds::CONFIG_MAP, &shell.namespace)
-                .named(mode::LEGACY_CONFIG_MAP)
-                .cache(),
+            legacy: Watch::new(&shell.client, &shell.namespace).named(mode::LEGACY_CONFIG_MAP).cache(),
             shell: shell.clone(),
             options: options.clone(),
             calls,
@@ -141,7 +138,7 @@ impl Sources {
         let on_openstack = Provider::named(&infrastructure.platform) == Some(Provider::OpenStack);
         let text = |cache: &Cache<String>| cache.values().pop().map(|text| text.to_string());
         let mut defaults =
-            chosen.as_ref().map(|chosen| chosen.metadata.annotations.clone()).unwrap_or_default();
+            chosen.as_ref().map(|chosen| chosen.metadata.annotations().clone()).unwrap_or_default();
         defaults.retain(|key, _| key.starts_with("keyturn.dev/"));
         Settings {
             mode: mode(),
@@ -170,11 +167,8 @@ impl Sources {
             Some(old) if old.settings.cluster == settings.cluster => old.cloud.clone(),
             _ => Provider::named(platform).map(|provider| {
                 let kept = old.and_then(|old| old.cloud.as_ref()).filter(|cloud| cloud.provider == provider);
-                let root = || {
-                    Watch::new(&self.shell.client, kinds::SECRET, ROOT_NAMESPACE)
-                        .named(&provider.root().name)
-                        .cache()
-                };
+                let root =
+                    || Watch::new(&self.shell.client, ROOT_NAMESPACE).named(&provider.root().name).cache();
                 Cloud {
                     provider,
                     platform: keyturn_clouds::build(

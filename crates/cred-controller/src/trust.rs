@@ -10,11 +10,11 @@ use keyturn_clouds::client::proxy::Proxies;
 use keyturn_clouds::client::{CloudHttp, Route};
 use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::Proxy;
+use keyturn_common::digest;
 use keyturn_common::metrics::{self, IntCounterVec, IntGaugeVec};
 use keyturn_common::shell::Shell;
 use keyturn_common::task::{self, Task};
 use keyturn_common::watch::{Cache, Changes, Watch};
-use keyturn_common::{digest, kinds};
 
 static RELOADS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     metrics::counter(
@@ -110,7 +110,7 @@ impl Trust {
 
 /// One key of one ConfigMap.
 pub fn config_map_key(shell: &Shell, namespace: &str, name: &str, key: &'static str) -> Cache<String> {
-    Watch::new(&shell.client, kinds::CONFIG_MAP, namespace)
+    Watch::new(&shell.client, namespace)
         .named(name)
         .cache_with(move |mut map: ConfigMap| map.data.remove(key))
 }
@@ -129,7 +129,7 @@ pub async fn follow(shell: &Shell, file: Option<&Path>, provider_ca: Cache<Strin
         http,
         file: file.map(|path| (BundleFile::new(path), Source::new("file"))),
         maps: maps.into_iter().map(|(map, name)| (map, Source::new(name))).collect(),
-        proxy: Watch::cluster_config(&shell.client, kinds::PROXY).cache(),
+        proxy: Watch::cluster_config(&shell.client).cache(),
     };
     let mut changes: Changes =
         trust.maps.iter().map(|(map, _)| map.changes()).chain([trust.proxy.changes()]).collect();

@@ -4,20 +4,20 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use keyturn_common::api::ConfigMap;
+use k8s_openapi::api::core::v1::Secret;
 use keyturn_common::api::config::{Authentication, CloudCredential, ClusterVersion, Infrastructure};
+use keyturn_common::api::operator::ClusterOperator;
 use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::api::{ConfigMap, MetadataOf};
 use keyturn_common::lease::{self, Sighting};
 use keyturn_common::platform::{PlatformFlags, Provider};
 use keyturn_common::shell::Shell;
 use keyturn_common::watch::{Cache, Changes, Watch};
-use keyturn_common::{Key, kinds, mode};
+use keyturn_common::{Key, mode};
 use kube::Client;
-use serde::de::IgnoredAny;
 
 use crate::OPERATOR;
 use crate::observed::{Installed, Observed, Request};
-use crate::writer::Published;
 
 /// A pass visits every request. For this long after one, changes of requests gather, so that a bulk change
 /// takes few passes.
@@ -26,7 +26,7 @@ const REST_PER_REQUEST: Duration = Duration::from_micros(50);
 const ROOT_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Inputs {
-    pub operator: Cache<Published>,
+    pub operator: Cache<ClusterOperator>,
     client: Client,
     flags: PlatformFlags,
     request_namespaces: Vec<String>,
@@ -54,20 +54,15 @@ impl Inputs {
             Some(Request::from(request)).filter(|request| includes(&namespaces, &request.key))
         };
         let inputs = Self {
-            operator: Watch::new(client, kinds::CLUSTER_OPERATOR, "").named(OPERATOR).cache(),
-            infrastructure: Watch::cluster_config(client, kinds::INFRASTRUCTURE).cache(),
+            operator: Watch::new(client, "").named(OPERATOR).cache(),
+            infrastructure: Watch::cluster_config(client).cache(),
             cloud_credential: shell.cloud_credential.clone(),
-            legacy: Watch::new(client, kinds::CONFIG_MAP, home).named(mode::LEGACY_CONFIG_MAP).cache(),
-            authentication: Watch::cluster_config(client, kinds::AUTHENTICATION).cache(),
-            cluster_version: Watch::new(client, kinds::CLUSTER_VERSION, "")
-                .named("version")
-                .optional()
-                .cache(),
-            requests: Watch::new(client, kinds::CREDENTIALS_REQUEST, "")
-                .first_from_cache()
-                .cache_with(counted),
+            legacy: Watch::new(client, home).named(mode::LEGACY_CONFIG_MAP).cache(),
+            authentication: Watch::cluster_config(client).cache(),
+            cluster_version: Watch::new(client, "").named("version").optional().cache(),
+            requests: Watch::new(client, "").first_from_cache().cache_with(counted),
             leases: lease::sightings(client, home),
-            installed: Watch::new(client, kinds::DEPLOYMENT, home).cache_with(Installed::of),
+            installed: Watch::new(client, home).cache_with(Installed::of),
             root: RefCell::default(),
             client: client.clone(),
             flags,
@@ -134,8 +129,8 @@ impl Inputs {
         }
         let root = wanted.map(|provider| {
             let Key { namespace, name } = provider.root();
-            let watch = Watch::new(&self.client, kinds::SECRET, &namespace).named(&name).metadata_only();
-            (provider, watch.cache_with(|_: IgnoredAny| Some(())))
+            let watch = Watch::<MetadataOf<Secret>>::new(&self.client, &namespace).named(&name);
+            (provider, watch.cache_with(|_| Some(())))
         });
         if let Some((_, cache)) = &root {
             let _ = tokio::time::timeout(ROOT_PATIENCE, cache.answered()).await;

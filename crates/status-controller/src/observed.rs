@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1 as apps;
 use keyturn_common::api::config::{Authentication, CloudCredential, ClusterVersion};
 use keyturn_common::api::request::{CredentialsRequest, SHARD_LABEL, condition};
 use keyturn_common::api::{Condition, ConfigMap, Meta};
@@ -11,6 +12,7 @@ use keyturn_common::lease::{self, Sighting};
 use keyturn_common::mode::{self, Mode, ModeError};
 use keyturn_common::platform::Provider;
 use keyturn_common::{Key, text};
+use kube::Resource;
 use serde::Deserialize;
 
 const LONGEST_CAUSE: usize = 500;
@@ -52,7 +54,7 @@ impl Observed {
     }
 
     pub fn lease(&self, name: &str) -> Option<&Sighting> {
-        self.leases.iter().map(Arc::as_ref).find(|lease| lease.record.name() == name)
+        self.leases.iter().map(Arc::as_ref).find(|lease| lease.lease.name() == name)
     }
 
     /// Why each input that cannot be read cannot, sorted.
@@ -116,7 +118,8 @@ impl From<CredentialsRequest> for Request {
             .filter(|found| !leaving || found.kind == condition::DEPROVISION_FAILURE)
             .collect();
         let served = request.status.as_ref().filter(|status| status.provisioned);
-        let current = served.is_some_and(|status| status.last_sync_generation == request.metadata.generation);
+        let current =
+            served.is_some_and(|status| status.last_sync_generation == request.metadata.generation());
         Self {
             key: request.metadata.key(),
             audience,
@@ -153,7 +156,8 @@ pub struct Installed {
     pub has_old_pods: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Resource)]
+#[resource(inherit = apps::Deployment)]
 #[serde(default)]
 pub struct Deployment {
     metadata: Meta,
@@ -184,13 +188,13 @@ struct DeploymentStatus {
 impl Installed {
     pub fn of(Deployment { metadata, spec, status }: Deployment) -> Option<Self> {
         let shard = spec.template.metadata.label(SHARD_LABEL).filter(|shard| !shard.is_empty());
-        let lease = match metadata.label("app.kubernetes.io/name").unwrap_or(&metadata.name) {
+        let lease = match metadata.label("app.kubernetes.io/name").unwrap_or(metadata.name()) {
             "cred-controller" => lease::of_shard(shard),
             "status-controller" => lease::STATUS_CONTROLLER.to_owned(),
             "ccm-restarter" => lease::CCM_RESTARTER.to_owned(),
             _ => return None,
         };
         let has_old_pods = status.replicas > status.updated_replicas;
-        (spec.replicas > 0).then_some(Self { deployment: metadata.name, lease, has_old_pods })
+        (spec.replicas > 0).then_some(Self { deployment: metadata.name().to_owned(), lease, has_old_pods })
     }
 }

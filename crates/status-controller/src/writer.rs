@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use keyturn_common::api::operator::OperatorStatus;
-use keyturn_common::api::{Meta, RawJson};
-use keyturn_common::events::Subject;
+use keyturn_common::api::operator::{ClusterOperator, OperatorResource, OperatorSpec, OperatorStatus};
+use keyturn_common::apiserver::{self, patch_params};
 use keyturn_common::queue::Next;
-use keyturn_common::rest::{self, Collection};
 use keyturn_common::shell::Shell;
-use keyturn_common::{Key, kinds};
-use serde::Deserialize;
+use kube::api::Patch;
+use kube::{Api, Resource};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -19,36 +17,12 @@ use crate::observed::Observed;
 use crate::pace::{self, Pace};
 use crate::report::{self, Now, Settings, Timers};
 
-/// The ClusterOperator as it stands. A status that cannot be parsed counts as empty, and is replaced.
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(from = "Stored")]
-pub struct Published {
-    uid: String,
-    resource_version: String,
-    status: OperatorStatus,
-}
-
-#[derive(Deserialize)]
-struct Stored {
-    metadata: Meta,
-    status: Option<RawJson>,
-}
-
-impl From<Stored> for Published {
-    fn from(Stored { metadata, status }: Stored) -> Self {
-        let status = status.and_then(|status| serde_json::from_str(status.text()).ok()).unwrap_or_default();
-        // The extension is not ours: it is neither compared nor patched.
-        let status = OperatorStatus { extension: None, ..status };
-        Self { uid: metadata.uid, resource_version: metadata.resource_version, status }
-    }
-}
-
 /// Lives for one term of leadership.
 pub struct Writer<'a> {
     shell: &'a Shell,
     inputs: &'a Inputs,
     settings: &'a Settings,
-    operators: Collection,
+    operators: Api<ClusterOperator>,
     timers: Timers,
     pace: Pace,
     /// What this term last published. The next report builds on it and not on an outsider's edit.
@@ -64,7 +38,7 @@ impl<'a> Writer<'a> {
             shell,
             inputs,
             settings,
-            operators: Collection::new(&shell.client, kinds::CLUSTER_OPERATOR, ""),
+            operators: Api::all(shell.client.clone()),
             timers: Timers::default(),
             pace: Pace::default(),
             reported: None,
@@ -77,15 +51,15 @@ impl<'a> Writer<'a> {
         let outcome = self.publish().await;
         outcome.unwrap_or_else(|error| {
             self.trust_cache = false;
-            if rest::is_conflict(&error) {
+            if apiserver::is_conflict(&error) {
                 return Next::After(Duration::ZERO);
             }
-            tracing::warn!(cause = rest::describe(&error), "cannot write ClusterOperator {OPERATOR}");
+            tracing::warn!(cause = apiserver::describe(&error), "cannot write ClusterOperator {OPERATOR}");
             Next::RETRY
         })
     }
 
-    async fn publish(&mut self) -> rest::Result<Next> {
+    async fn publish(&mut self) -> kube::Result<Next> {
         let published = self.read().await?;
         let Some(seen) = self.inputs.observe() else { return Ok(Next::Done) };
         let now = Now { wall: jiff::Timestamp::now(), instant: Instant::now() };
@@ -124,11 +98,11 @@ impl<'a> Writer<'a> {
         let other = report::other_operator(seen, now);
         if let Some(lease) = other {
             if !self.yielding {
-                let holder = lease.record.holder();
+                let holder = lease.lease.holder();
                 tracing::info!(
                     holder,
                     "another operator holds Lease {}; writing no status",
-                    lease.record.name()
+                    lease.lease.name()
                 );
             }
             (self.reported, self.timers) = (None, Timers::default());
@@ -139,39 +113,42 @@ impl<'a> Writer<'a> {
         other?.expires()
     }
 
-    async fn read(&mut self) -> rest::Result<Option<Published>> {
+    async fn read(&mut self) -> kube::Result<Option<ClusterOperator>> {
         if let (true, Ok(cached)) = (self.trust_cache, self.inputs.operator.only()) {
             return Ok(cached.as_deref().cloned());
         }
-        let live = self.operators.get(OPERATOR).await?;
+        let live = self.operators.get_opt(OPERATOR).await?;
         live.iter().for_each(|found| self.remember(found));
         self.trust_cache = true;
         Ok(live)
     }
 
-    fn remember(&self, published: &Published) {
+    fn remember(&self, published: &ClusterOperator) {
         self.inputs.operator.remember(
-            &Key::new("", OPERATOR),
-            &published.resource_version,
+            &published.metadata.key(),
+            published.metadata.resource_version(),
             published.clone(),
         );
     }
 
-    async fn write(&self, published: Option<Published>, status: &OperatorStatus) -> rest::Result<Published> {
+    async fn write(
+        &self,
+        published: Option<ClusterOperator>,
+        status: &OperatorStatus,
+    ) -> kube::Result<ClusterOperator> {
         let published = match published {
             Some(found) => found,
             None => {
-                let kind = kinds::CLUSTER_OPERATOR;
-                let metadata = json!({"name": OPERATOR});
-                let blank = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": metadata, "spec": {}});
-                self.operators.create(&blank).await?
+                apiserver::create(&self.operators, &json!(OperatorResource::new(OPERATOR, OperatorSpec {})))
+                    .await?
             }
         };
-        let patch = json!({"metadata": {"resourceVersion": published.resource_version}, "status": status});
-        self.operators.patch_status(OPERATOR, &patch).await
+        let patch =
+            json!({"metadata": {"resourceVersion": published.metadata.resource_version}, "status": status});
+        self.operators.patch_status(OPERATOR, &patch_params(), &Patch::Merge(patch)).await
     }
 
-    fn announce(&self, previous: &OperatorStatus, written: &Published) {
+    fn announce(&self, previous: &OperatorStatus, written: &ClusterOperator) {
         for new in &written.status.conditions {
             let old = previous.conditions.iter().find(|old| old.kind == new.kind);
             if old.is_none_or(|old| (&old.status, &old.reason) != (&new.status, &new.reason)) {
@@ -180,8 +157,7 @@ impl<'a> Writer<'a> {
         }
         if let Some((reason, note)) = report::version::arrival(previous, &written.status) {
             tracing::info!("{note}");
-            let (key, uid) = (Key::new("", OPERATOR), written.uid.clone());
-            self.shell.events.normal(Subject { kind: kinds::CLUSTER_OPERATOR, key, uid }, reason, note);
+            self.shell.events.normal(written.object_ref(&()), reason, note);
         }
     }
 }

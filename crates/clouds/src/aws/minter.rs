@@ -124,7 +124,7 @@ impl Minter for Aws {
         };
         Ok(format!(
             "{prefix}{}-{}",
-            naming::head(&request.metadata.name, 37),
+            naming::head(request.metadata.name(), 37),
             naming::suffix(cluster, request)
         ))
     }

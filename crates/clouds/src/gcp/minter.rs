@@ -207,7 +207,8 @@ impl Minter for Gcp {
             let Some(role) = calls.session.custom_role(id).await? else { return Ok(None) };
             // What others put into a shared role can wait for a root, but not what an edit took out of this request.
             let (metadata, status) = (&identity.request.metadata, identity.request.status.as_ref());
-            let is_unedited = status.is_some_and(|status| status.last_sync_generation == metadata.generation);
+            let is_unedited =
+                status.is_some_and(|status| status.last_sync_generation == metadata.generation());
             let may_be_wider = is_unedited && !roles::is_own(identity.name, id);
             let covers = role.is_live() && role.included_permissions.is_superset(&spec.permissions);
             if !(role.grants_exactly(&spec.permissions) || may_be_wider && covers) {

@@ -11,7 +11,7 @@ const MARK: &str = "Managed by Keyturn:";
 pub fn account_id(cluster: &Cluster, request: &CredentialsRequest) -> Result<String> {
     let name = naming::cluster_name(cluster)?;
     let lead = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "k" };
-    let (first, second) = (fit(&format!("{lead}{name}"), 12), fit(&request.metadata.name, 11));
+    let (first, second) = (fit(&format!("{lead}{name}"), 12), fit(request.metadata.name(), 11));
     Ok(format!("{first}-{second}-{}", naming::suffix(name, request)))
 }
 
@@ -37,7 +37,7 @@ pub fn email(project: &str, id: &str) -> String {
 }
 
 pub fn display_name(cluster: &Cluster, request: &CredentialsRequest) -> String {
-    let name = head(&request.metadata.name, 49);
+    let name = head(request.metadata.name(), 49);
     match cluster.infrastructure.infrastructure_name.as_str() {
         "" => name.to_owned(),
         cluster => format!("{}-{name}", head(cluster, 50)),

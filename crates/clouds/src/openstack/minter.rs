@@ -104,7 +104,7 @@ fn granted(session: &Session, identity: Identity<'_>, family: &Family) -> Grante
 impl Minter for OpenStack {
     fn derive_name(&self, request: &CredentialsRequest) -> Result<String> {
         let cluster = naming::cluster_name(&self.cluster)?;
-        let (prefix, name) = (naming::head(cluster, 40), naming::head(&request.metadata.name, 100));
+        let (prefix, name) = (naming::head(cluster, 40), naming::head(request.metadata.name(), 100));
         Ok(format!("{prefix}-{name}-{}", naming::suffix(cluster, request)))
     }
 

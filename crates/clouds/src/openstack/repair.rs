@@ -95,9 +95,9 @@ mod tests {
         let mut root =
             Secret { data: Data::from_iter([(CLOUDS_YAML, FILE), (CACERT, "own")]), ..Default::default() };
         assert_eq!(patch(&Cluster::default(), &root), None);
-        root.metadata.annotations = [(COPIED.into(), digest::of(["earlier"]))].into();
+        root.metadata.annotations = Some([(COPIED.into(), digest::of(["earlier"]))].into());
         assert_eq!(patch(&Cluster::default(), &root).unwrap()["data"], json!({}));
-        root.metadata.annotations = [(COPIED.into(), digest::of(["own"]))].into();
+        root.metadata.annotations = Some([(COPIED.into(), digest::of(["own"]))].into());
         assert_eq!(patch(&Cluster::default(), &root).unwrap()["data"], json!({CACERT: null}));
     }
 

@@ -2,7 +2,24 @@
 
 use serde::Deserialize;
 
-use super::Meta;
+use super::condition::Condition;
+use super::meta::Meta;
+use crate::resource;
+
+const CONFIG: &str = "config.openshift.io";
+const OPERATOR: &str = "operator.openshift.io";
+
+resource!(CloudCredential, ClusterResourceScope, |_: ()| [
+    OPERATOR,
+    "v1",
+    "CloudCredential",
+    "cloudcredentials"
+]);
+resource!(Infrastructure, ClusterResourceScope, |_: ()| [CONFIG, "v1", "Infrastructure", "infrastructures"]);
+resource!(Authentication, ClusterResourceScope, |_: ()| [CONFIG, "v1", "Authentication", "authentications"]);
+resource!(Proxy, ClusterResourceScope, |_: ()| [CONFIG, "v1", "Proxy", "proxies"]);
+resource!(ClusterVersion, ClusterResourceScope, |_: ()| [CONFIG, "v1", "ClusterVersion", "clusterversions"]);
+resource!(ApiServer, ClusterResourceScope, |_: ()| [CONFIG, "v1", "APIServer", "apiservers"]);
 
 /// Declares views in which a missing field is its default.
 macro_rules! views {
@@ -14,11 +31,13 @@ macro_rules! views {
 }
 
 views! {
+    #[derive(Debug)]
     pub struct CloudCredential {
         pub metadata: Meta,
         pub spec: CloudCredentialSpec,
     }
 
+    #[derive(Debug)]
     pub struct CloudCredentialSpec {
         pub credentials_mode: String,
         pub log_level: String,
@@ -73,6 +92,7 @@ views! {
     }
 
     pub struct Authentication {
+        pub metadata: Meta,
         pub spec: AuthenticationSpec,
     }
 
@@ -81,6 +101,7 @@ views! {
     }
 
     pub struct Proxy {
+        pub metadata: Meta,
         pub status: ProxyStatus,
     }
 
@@ -92,6 +113,7 @@ views! {
     }
 
     pub struct ClusterVersion {
+        pub metadata: Meta,
         pub spec: ClusterVersionSpec,
         pub status: ClusterVersionStatus,
     }
@@ -103,7 +125,7 @@ views! {
 
     pub struct ClusterVersionStatus {
         pub history: Vec<Update>,
-        pub conditions: Vec<super::Condition>,
+        pub conditions: Vec<Condition>,
     }
 
     pub struct Update {
@@ -112,6 +134,7 @@ views! {
     }
 
     pub struct ApiServer {
+        pub metadata: Meta,
         pub spec: ApiServerSpec,
     }
 

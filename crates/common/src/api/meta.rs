@@ -2,64 +2,139 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 
-use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference, Time};
+use kube::Resource;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::Key;
 
-/// Object metadata without `managedFields`, which is large and nests as deep as the object does.
+type Strings = BTreeMap<String, String>;
+
+static NONE: Strings = Strings::new();
+
+/// Object metadata, read without its bulk. Its methods give what is missing as empty.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Meta {
-    pub name: String,
-    pub namespace: String,
-    pub uid: String,
-    pub resource_version: String,
-    pub generation: i64,
-    pub creation_timestamp: Option<Timestamp>,
-    pub deletion_timestamp: Option<Timestamp>,
-    pub labels: BTreeMap<String, String>,
-    #[serde(deserialize_with = "without_last_applied")]
-    pub annotations: BTreeMap<String, String>,
-    pub finalizers: Vec<String>,
+pub struct Meta(#[serde(with = "Lean")] ObjectMeta);
+
+#[derive(Deserialize)]
+#[serde(remote = "ObjectMeta", rename_all = "camelCase")]
+struct Lean {
+    name: Option<String>,
+    generate_name: Option<String>,
+    namespace: Option<String>,
+    self_link: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+    labels: Option<Strings>,
+    #[serde(default, deserialize_with = "without_last_applied")]
+    annotations: Option<Strings>,
+    finalizers: Option<Vec<String>>,
+    owner_references: Option<Vec<OwnerReference>>,
+    /// It is large, and nests as deep as the object does.
+    #[serde(skip)]
+    managed_fields: Option<Vec<ManagedFieldsEntry>>,
 }
 
 /// kubectl's annotation is a copy of the whole object, a Secret's values included.
-fn without_last_applied<'de, D: serde::Deserializer<'de>>(
-    from: D,
-) -> Result<BTreeMap<String, String>, D::Error> {
-    let mut annotations = Option::<BTreeMap<String, String>>::deserialize(from)?.unwrap_or_default();
+fn without_last_applied<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Strings>, D::Error> {
+    let mut annotations = Option::<Strings>::deserialize(from)?.unwrap_or_default();
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-    Ok(annotations)
+    Ok(Some(annotations).filter(|rest| !rest.is_empty()))
+}
+
+impl Deref for Meta {
+    type Target = ObjectMeta;
+
+    fn deref(&self) -> &ObjectMeta {
+        &self.0
+    }
+}
+
+impl DerefMut for Meta {
+    fn deref_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.0
+    }
 }
 
 impl Meta {
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.resource_version.as_deref().unwrap_or_default()
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.generation.unwrap_or_default()
+    }
+
     pub fn key(&self) -> Key {
-        Key::new(&self.namespace, &self.name)
+        Key::new(self.namespace(), self.name())
+    }
+
+    pub fn annotations(&self) -> &Strings {
+        self.annotations.as_ref().unwrap_or(&NONE)
+    }
+
+    pub fn labels(&self) -> &Strings {
+        self.labels.as_ref().unwrap_or(&NONE)
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
-        self.annotations.get(name).map(String::as_str)
+        self.annotations().get(name).map(String::as_str)
     }
 
     pub fn label(&self, name: &str) -> Option<&str> {
-        self.labels.get(name).map(String::as_str)
+        self.labels().get(name).map(String::as_str)
     }
 }
 
-/// Any object, seen as its metadata.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct Named {
+/// An object of kind `K`, of which the server is asked for the metadata alone.
+///
+/// kube's `PartialObjectMeta` would keep what [`Meta`] leaves out.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct MetadataOf<K> {
     pub metadata: Meta,
+    #[serde(skip)]
+    kind: PhantomData<K>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+impl<K: Resource> Resource for MetadataOf<K> {
+    type DynamicType = K::DynamicType;
+    type Scope = K::Scope;
+
+    crate::resource!(@methods of, [K::group(of), K::version(of), K::kind(of), K::plural(of)]);
+
+    fn metadata_api() -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = core::ConfigMap)]
 #[serde(default)]
 pub struct ConfigMap {
-    pub data: BTreeMap<String, String>,
+    pub metadata: Meta,
+    pub data: Strings,
 }
 
 /// A schemaless object, left unparsed until its user can report what is wrong with it.
@@ -90,5 +165,20 @@ impl JsonSchema for RawJson {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_managed_fields_of_any_depth_nor_kubectls_copy_are_kept() {
+        let deep = format!("{}0{}", r#"{"f:x":"#.repeat(5000), "}".repeat(5000));
+        let copy = r#"{"kubectl.kubernetes.io/last-applied-configuration":"hush","a":"b"}"#;
+        let json = format!(r#"{{"name":"n","annotations":{copy},"managedFields":[{{"fieldsV1":{deep}}}]}}"#);
+        let meta: Meta = serde_json::from_str(&json).unwrap();
+        assert_eq!((meta.name(), &meta.managed_fields), ("n", &None));
+        assert_eq!(meta.annotations(), &[("a".into(), "b".into())].into());
     }
 }

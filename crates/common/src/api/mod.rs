@@ -1,16 +1,17 @@
 //! Lean views of the objects that Keyturn reads, and the CRDs of those that it needs.
 //!
-//! Nothing is written back through these types whole: see [`crate::rest`].
+//! Nothing is written back through these types whole: see [`crate::apiserver`].
 
 mod condition;
 pub mod config;
 mod meta;
 pub mod operator;
 pub mod request;
+mod resource;
 
 pub use condition::Condition;
 use kube::CustomResourceExt;
-pub use meta::{ConfigMap, Meta, Named, RawJson};
+pub use meta::{ConfigMap, Meta, MetadataOf, RawJson};
 
 /// The CRDs for clusters that lack OpenShift's, as YAML documents.
 pub fn crds() -> anyhow::Result<String> {

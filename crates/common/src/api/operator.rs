@@ -1,16 +1,25 @@
 //! ClusterOperator.
 
-use kube::CustomResource;
+use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Condition, Meta, RawJson};
+use super::condition::Condition;
+use super::meta::{Meta, RawJson};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Resource)]
+#[resource(inherit = OperatorResource)]
 pub struct ClusterOperator {
     pub metadata: Meta,
-    pub status: Option<OperatorStatus>,
+    #[serde(default, deserialize_with = "our_part")]
+    pub status: OperatorStatus,
+}
+
+/// A status that cannot be parsed counts as empty, so that it is replaced.
+fn our_part<'de, D: Deserializer<'de>>(from: D) -> Result<OperatorStatus, D::Error> {
+    let status = serde_json::from_str(RawJson::deserialize(from)?.text()).unwrap_or_default();
+    // The extension is not ours: it is neither compared nor patched.
+    Ok(OperatorStatus { extension: None, ..status })
 }
 
 /// A ClusterOperator has no settings.

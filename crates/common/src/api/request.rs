@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use kube::CustomResource;
+use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Meta, RawJson};
+use super::condition::Condition;
+use super::meta::{Meta, RawJson};
 use crate::Key;
 
 /// Label that picks the shard which serves a request.
@@ -32,7 +33,8 @@ pub mod condition {
     pub const FAILURES: [&str; 4] = [INSUFFICIENT, MISSING_NAMESPACE, PROVISION_FAILURE, DEPROVISION_FAILURE];
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = RequestResource)]
 #[serde(default)]
 pub struct CredentialsRequest {
     pub metadata: Meta,

@@ -5,8 +5,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
-use crate::kinds::{self, Kind};
-
 /// The kinds that can be restarted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum WorkloadKind {
@@ -18,17 +16,25 @@ pub enum WorkloadKind {
 impl WorkloadKind {
     pub const ALL: [Self; 3] = [Self::Deployment, Self::DaemonSet, Self::StatefulSet];
 
-    pub fn api(self) -> Kind {
+    /// Its kind and its plural, as the API spells them.
+    pub fn names(self) -> [&'static str; 2] {
         match self {
-            Self::Deployment => kinds::DEPLOYMENT,
-            Self::DaemonSet => kinds::DAEMON_SET,
-            Self::StatefulSet => kinds::STATEFUL_SET,
+            Self::Deployment => ["Deployment", "deployments"],
+            Self::DaemonSet => ["DaemonSet", "daemonsets"],
+            Self::StatefulSet => ["StatefulSet", "statefulsets"],
         }
     }
 }
 
+crate::resource!(Workload, DynamicResourceScope, |of: WorkloadKind| [
+    "apps",
+    "v1",
+    of.names()[0],
+    of.names()[1]
+]);
+
 /// The fields that restarts depend on. It is only ever read: changes are sent as patches.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Workload {
     pub metadata: ObjectMeta,
@@ -36,7 +42,7 @@ pub struct Workload {
     pub status: WorkloadStatus,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadSpec {
     pub selector: LabelSelector,
@@ -47,21 +53,21 @@ pub struct WorkloadSpec {
     update_strategy: Strategy,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Strategy {
     r#type: String,
     rolling_update: RollingUpdate,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct RollingUpdate {
     partition: i32,
 }
 
 /// Pod counts, under a Deployment's names for them.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadStatus {
     pub observed_generation: i64,

@@ -5,15 +5,16 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use kube::Client;
+use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::election::{Election, Step};
-use super::{Identity, Record, Timings, evidence};
+use super::election::{Election, Step, Timings};
+use super::evidence;
+use super::identity::Identity;
+use super::object::Lease;
+use crate::apiserver::{self, post_params};
 use crate::gate::Gate;
-use crate::kinds;
-use crate::rest::{self, Collection};
 use crate::task::sleep_until;
 use crate::watch::{Event, Watch};
 
@@ -25,7 +26,8 @@ pub(crate) struct Candidate {
     /// Not gated, and without retries.
     pub client: Client,
     pub namespace: String,
-    pub lease: String,
+    /// The name of the Lease.
+    pub name: String,
     pub container: &'static str,
     pub identity: Identity,
     pub version: String,
@@ -35,8 +37,8 @@ pub(crate) struct Candidate {
 }
 
 enum Answer {
-    Read(Option<Record>),
-    Wrote { record: Record, sent: Instant },
+    Read(Option<Lease>),
+    Wrote { lease: Lease, sent: Instant },
     Failed { conflict: bool, cause: String },
 }
 
@@ -44,10 +46,10 @@ impl Candidate {
     /// Stands for election until `stop`, and then releases the Lease. Work must have stopped by then.
     pub async fn run(&self, stop: impl Future<Output = ()>) {
         let mut election = Election::new(self.identity.name.clone(), self.timings);
-        let mut events = Watch::new(&self.client, kinds::LEASE, &self.namespace).named(&self.lease).events();
+        let mut events = Watch::<Lease>::new(&self.client, &self.namespace).named(&self.name).events();
         let mut stop = std::pin::pin!(stop);
         let mut call: Option<BoxFuture<Answer>> = None;
-        let mut inquest: Option<(Option<String>, BoxFuture<String>)> = None;
+        let mut death_watch: Option<(Option<String>, BoxFuture<String>)> = None;
         let (mut terms, mut listed, mut failing) = (0, false, false);
         loop {
             let until = self.announce(&election, &mut terms);
@@ -58,10 +60,10 @@ impl Candidate {
                     step => call = Some(self.call(step).boxed()),
                 }
             }
-            let rival = election.record().filter(|_| election.held().is_none());
-            let holder = rival.and_then(Record::holder).map(str::to_owned);
-            if inquest.as_ref().map(|(of, _)| of) != Some(&holder) {
-                inquest = Some((holder, self.inquest(rival)));
+            let rival = election.lease().filter(|_| election.held().is_none());
+            let holder = rival.and_then(Lease::holder).map(str::to_owned);
+            if death_watch.as_ref().map(|(of, _)| of) != Some(&holder) {
+                death_watch = Some((holder, self.await_death(rival)));
             }
             tokio::select! {
                 () = &mut stop => break,
@@ -70,9 +72,9 @@ impl Candidate {
                     call = None;
                     failing = self.hear(answer, &mut election, failing);
                 }
-                Some(holder) = async { Some(inquest.as_mut()?.1.as_mut().await) } => {
+                Some(holder) = async { Some(death_watch.as_mut()?.1.as_mut().await) } => {
                     tracing::info!(holder, "the kubelet reports the leader dead");
-                    inquest = Some((Some(holder.clone()), std::future::pending().boxed()));
+                    death_watch = Some((Some(holder.clone()), std::future::pending().boxed()));
                     election.proven_dead(holder);
                 }
                 Some(event) = events.next() => observe(event, &mut election, &mut listed),
@@ -94,49 +96,52 @@ impl Candidate {
         self.gate.open_until(until);
         let led = self.leadership.borrow().is_some();
         if led && (until.is_none() || lapsed) {
-            tracing::warn!(lease = self.lease, "lost leadership; back on standby");
+            tracing::warn!(lease = self.name, "lost leadership; back on standby");
             self.leadership.send_replace(None);
         }
         if until.is_some() && (!led || lapsed) {
-            tracing::info!(lease = self.lease, identity = self.identity.name, "leading");
+            tracing::info!(lease = self.name, identity = self.identity.name, "leading");
             *terms += 1;
             self.leadership.send_replace(Some(*terms));
         }
         until
     }
 
-    fn inquest(&self, rival: Option<&Record>) -> BoxFuture<'static, String> {
-        let Some(record) = rival else { return std::future::pending().boxed() };
-        if let Some(holder) = record.holder() {
-            tracing::info!(lease = self.lease, holder, "on standby");
+    fn await_death(&self, rival: Option<&Lease>) -> BoxFuture<'static, String> {
+        let Some(lease) = rival else { return std::future::pending().boxed() };
+        if let Some(holder) = lease.holder() {
+            tracing::info!(lease = self.name, holder, "on standby");
         }
-        evidence::death(self.client.clone(), self.namespace.clone(), self.container, record.clone()).boxed()
+        evidence::death(self.client.clone(), self.namespace.clone(), self.container, lease.clone()).boxed()
     }
 
-    fn leases(&self) -> Collection {
-        Collection::new(&self.client, kinds::LEASE, &self.namespace)
+    fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), &self.namespace)
     }
 
     async fn call(&self, step: Step) -> Answer {
         let (leases, sent) = (self.leases(), Instant::now());
-        let ours = |record: Record| {
-            record
-                .held_by(&self.identity.name, &self.version, self.timings.lease_duration, Timestamp::now())
-                .0
+        let ours = |lease: Lease| {
+            lease.held_by(&self.identity.name, &self.version, self.timings.lease_duration, Timestamp::now())
         };
-        let wrote = |record| Answer::Wrote { record, sent };
+        let wrote = |lease| Answer::Wrote { lease, sent };
         let attempt = async {
             match step {
-                Step::Create => leases.create(&ours(Record::blank(&self.lease))).await.map(wrote),
-                Step::Update(record) => leases.replace(&self.lease, &ours(record)).await.map(wrote),
-                Step::Read | Step::Wait(_) => leases.get(&self.lease).await.map(Answer::Read),
+                Step::Create => {
+                    leases.create(&post_params(), &ours(Lease::blank(&self.name))).await.map(wrote)
+                }
+                Step::Update(lease) => {
+                    leases.replace(&self.name, &post_params(), &ours(lease)).await.map(wrote)
+                }
+                Step::Read | Step::Wait(_) => leases.get_opt(&self.name).await.map(Answer::Read),
             }
         };
         match timeout(self.timings.attempt_timeout(), attempt).await {
             Ok(Ok(answer)) => answer,
-            Ok(Err(error)) => {
-                Answer::Failed { conflict: rest::is_conflict(&error), cause: rest::describe(&error) }
-            }
+            Ok(Err(error)) => Answer::Failed {
+                conflict: apiserver::is_conflict(&error),
+                cause: apiserver::describe(&error),
+            },
             Err(_) => {
                 Answer::Failed { conflict: false, cause: "the API server did not answer in time".into() }
             }
@@ -147,18 +152,18 @@ impl Candidate {
     fn hear(&self, answer: Answer, election: &mut Election, failing: bool) -> bool {
         let now = Instant::now();
         match answer {
-            Answer::Read(record) => {
-                election.read(record, now);
+            Answer::Read(lease) => {
+                election.read(lease, now);
                 failing
             }
-            Answer::Wrote { record, sent } => {
-                tracing::debug!(lease = self.lease, took = ?(now - sent), "wrote the Lease");
-                election.wrote(record, sent, now);
+            Answer::Wrote { lease, sent } => {
+                tracing::debug!(lease = self.name, took = ?(now - sent), "wrote the Lease");
+                election.wrote(lease, sent, now);
                 false
             }
             Answer::Failed { conflict, cause } => {
                 if !conflict && !failing {
-                    tracing::warn!(lease = self.lease, cause, "cannot write the Lease; retrying");
+                    tracing::warn!(lease = self.name, cause, "cannot write the Lease; retrying");
                 }
                 election.failed(conflict, now);
                 failing || !conflict
@@ -171,13 +176,13 @@ impl Candidate {
         let mut known = election.held().cloned();
         for _ in 0..3 {
             let attempt = async {
-                let record = match known.take() {
-                    Some(record) => Some(record),
-                    None => leases.get::<Record>(&self.lease).await?,
+                let lease = match known.take() {
+                    Some(lease) => Some(lease),
+                    None => leases.get_opt(&self.name).await?,
                 };
-                if let Some(record) = record.filter(|record| record.holder() == Some(&self.identity.name)) {
-                    leases.replace::<Record>(&self.lease, &record.released().0).await?;
-                    tracing::info!(lease = self.lease, "released the Lease");
+                if let Some(lease) = lease.filter(|lease| lease.holder() == Some(&self.identity.name)) {
+                    leases.replace(&self.name, &post_params(), &lease.released()).await?;
+                    tracing::info!(lease = self.name, "released the Lease");
                 }
                 Ok::<_, kube::Error>(())
             };
@@ -186,7 +191,7 @@ impl Candidate {
             }
         }
         tracing::warn!(
-            lease = self.lease,
+            lease = self.name,
             "could not release the Lease; a successor must wait for it to expire"
         );
     }
@@ -196,13 +201,13 @@ fn observe(event: Event, election: &mut Election, listed: &mut bool) {
     let now = Instant::now();
     match event {
         Event::ListStart => *listed = false,
-        Event::Listed(lease) | Event::Changed(lease) => {
+        Event::Listed(object) | Event::Changed(object) => {
             *listed = true;
-            if let Ok(record) = lease.parse() {
-                election.watched(lease.version, Some(record), now);
+            if let Ok(lease) = object.parse() {
+                election.watched(object.version, Some(lease), now);
             }
         }
-        Event::Deleted(lease) => election.watched(lease.version, None, now),
+        Event::Deleted(object) => election.watched(object.version, None, now),
         Event::ListEnd if !*listed => election.watched(0, None, now),
         Event::ListEnd | Event::Refused(_) => {}
     }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Record, identity};
+use super::identity;
+use super::object::Lease;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timings {
@@ -36,7 +37,7 @@ pub(super) enum Step {
     Read,
     Create,
     /// Write ourselves into this version of the Lease.
-    Update(Record),
+    Update(Lease),
 }
 
 enum Seen {
@@ -46,7 +47,7 @@ enum Seen {
         free_at: Instant,
     },
     Present {
-        record: Record,
+        lease: Lease,
         since: Instant,
     },
 }
@@ -69,16 +70,16 @@ impl Election {
         Self { me, timings, seen: Seen::Nothing, revision: 0, renewed: None, dead: None, read_at: None }
     }
 
-    pub fn record(&self) -> Option<&Record> {
+    pub fn lease(&self) -> Option<&Lease> {
         match &self.seen {
-            Seen::Present { record, .. } => Some(record),
+            Seen::Present { lease, .. } => Some(lease),
             _ => None,
         }
     }
 
     /// The Lease, if it names us.
-    pub fn held(&self) -> Option<&Record> {
-        self.record().filter(|record| record.holder() == Some(&self.me))
+    pub fn held(&self) -> Option<&Lease> {
+        self.lease().filter(|lease| lease.holder() == Some(&self.me))
     }
 
     /// The end of our term, if we lead now.
@@ -94,13 +95,13 @@ impl Election {
             (Seen::Nothing, _) => return Step::Wait(None),
             (Seen::Absent { .. }, _) if renewal.is_some() => (now, Step::Create),
             (Seen::Absent { free_at }, _) => (*free_at, Step::Create),
-            (Seen::Present { record, since }, _) => {
-                let at = match record.holder() {
+            (Seen::Present { lease, since }, _) => {
+                let at = match lease.holder() {
                     Some(holder) if holder == self.me => renewal.unwrap_or(now),
-                    Some(holder) if !self.is_dead(holder) => *since + record.duration(),
+                    Some(holder) if !self.is_dead(holder) => *since + lease.duration(),
                     _ => now,
                 };
-                (at, Step::Update(record.clone()))
+                (at, Step::Update(lease.clone()))
             }
         };
         if at <= now { step } else { Step::Wait(Some(at)) }
@@ -112,25 +113,25 @@ impl Election {
     }
 
     /// The watch showed the Lease, or its deletion, at this revision (0 if unknown).
-    pub fn watched(&mut self, revision: u64, record: Option<Record>, now: Instant) {
+    pub fn watched(&mut self, revision: u64, lease: Option<Lease>, now: Instant) {
         if revision == 0 || revision > self.revision {
             self.revision = self.revision.max(revision);
-            self.see(record, now);
+            self.see(lease, now);
         }
     }
 
     /// A live read returned this.
-    pub fn read(&mut self, record: Option<Record>, now: Instant) {
+    pub fn read(&mut self, lease: Option<Lease>, now: Instant) {
         self.read_at = None;
         // Not the greater of the two: revisions go back when etcd is restored.
-        self.revision = record.as_ref().map_or(self.revision, Record::revision);
-        self.see(record, now);
+        self.revision = lease.as_ref().map_or(self.revision, Lease::revision);
+        self.see(lease, now);
     }
 
     /// Our write, sent at `sent`, was accepted.
-    pub fn wrote(&mut self, record: Record, sent: Instant, now: Instant) {
-        if record.revision() >= self.revision {
-            self.read(Some(record), now);
+    pub fn wrote(&mut self, lease: Lease, sent: Instant, now: Instant) {
+        if lease.revision() >= self.revision {
+            self.read(Some(lease), now);
         }
         if self.held().is_some() {
             self.renewed = Some(sent);
@@ -146,17 +147,17 @@ impl Election {
         self.dead = Some(holder);
     }
 
-    fn see(&mut self, record: Option<Record>, now: Instant) {
-        self.seen = match (record, &self.seen) {
+    fn see(&mut self, lease: Option<Lease>, now: Instant) {
+        self.seen = match (lease, &self.seen) {
             (None, Seen::Nothing) => Seen::Absent { free_at: now },
-            (None, Seen::Present { record, .. }) => Seen::Absent { free_at: now + record.duration() },
+            (None, Seen::Present { lease, .. }) => Seen::Absent { free_at: now + lease.duration() },
             (None, Seen::Absent { .. }) => return,
-            (Some(new), Seen::Present { record, .. }) if new == *record => return,
-            (Some(record), _) => {
-                if record.holder() != Some(&self.me) {
+            (Some(new), Seen::Present { lease, .. }) if new == *lease => return,
+            (Some(lease), _) => {
+                if lease.holder() != Some(&self.me) {
                     self.renewed = None;
                 }
-                Seen::Present { record, since: now }
+                Seen::Present { lease, since: now }
             }
         };
     }
@@ -174,16 +175,17 @@ mod tests {
         Duration::from_secs(count)
     }
 
-    fn lease(revision: u64, holder: &str, duration: u64) -> Record {
+    fn lease(revision: u64, holder: &str, duration: u64) -> Lease {
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": duration, "renewTime": "1999-01-01T00:00:00Z"});
-        Record(json!({"metadata": {"resourceVersion": revision.to_string()}, "spec": spec}))
+        serde_json::from_value(json!({"metadata": {"resourceVersion": revision.to_string()}, "spec": spec}))
+            .unwrap()
     }
 
-    fn seeing(record: Option<Record>) -> (Election, Instant) {
+    fn seeing(lease: Option<Lease>) -> (Election, Instant) {
         let timings =
             Timings { lease_duration: seconds(60), renew_deadline: seconds(40), renew_every: seconds(20) };
         let (mut election, now) = (Election::new(ME.into(), timings), Instant::now());
-        election.read(record, now);
+        election.read(lease, now);
         (election, now)
     }
 

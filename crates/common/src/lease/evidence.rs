@@ -2,15 +2,17 @@
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use kube::Client;
+use k8s_openapi::api::core::v1 as core;
+use kube::{Client, Resource};
 use serde::Deserialize;
 
-use super::{Record, identity};
+use super::identity;
+use super::object::Lease;
 use crate::api::Meta;
-use crate::kinds;
 use crate::watch::{Event, Watch};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Resource)]
+#[resource(inherit = core::Pod)]
 #[serde(default)]
 struct Pod {
     metadata: Meta,
@@ -49,12 +51,12 @@ pub(super) async fn death(
     client: Client,
     namespace: String,
     container: &'static str,
-    record: Record,
+    lease: Lease,
 ) -> String {
-    if let (Some(holder), Some(acquired)) = (record.holder(), record.acquired())
+    if let (Some(holder), Some(acquired)) = (lease.holder(), lease.acquired())
         && let Some((name, uid)) = identity::pod(holder).filter(|(name, _)| crate::key::is_subdomain(name))
     {
-        let mut events = Watch::new(&client, kinds::POD, &namespace).named(name).events();
+        let mut events = Watch::<Pod>::new(&client, &namespace).named(name).events();
         while let Some(event) = events.next().await {
             if let Event::Listed(pod) | Event::Changed(pod) | Event::Deleted(pod) = event
                 && pod.parse().is_ok_and(|pod| proves_death(&pod, uid, container, acquired))
@@ -73,7 +75,7 @@ fn proves_death(pod: &Pod, uid: &str, container: &str, acquired: Timestamp) -> b
     let ours = containers.iter().filter(|status| status.name == container || containers.len() == 1);
     let mut runs =
         ours.flat_map(|status| [&status.state.terminated, &status.last_state.terminated]).flatten();
-    pod.metadata.uid == uid
+    pod.metadata.uid() == uid
         && runs.any(|run| {
             run.reason.as_deref() != Some("ContainerStatusUnknown")
                 && run.started_at.is_some_and(|started| started <= acquired)

@@ -6,14 +6,14 @@ mod candidate;
 mod election;
 mod evidence;
 mod identity;
-mod record;
+mod object;
 #[cfg(test)]
 mod simulation;
 
 pub(crate) use candidate::{Candidate, Leadership};
 pub use election::Timings;
 pub(crate) use identity::Identity;
-pub use record::{Record, Sighting, sightings};
+pub use object::{Lease, Sighting, sightings};
 
 /// The Go operator's own name, so that the two can never mint at once.
 pub const CRED_CONTROLLER: &str = "cloud-credential-operator-leader";

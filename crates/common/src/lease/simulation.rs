@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::json;
 use tokio::time::Instant;
 
-use super::election::{Election, Step};
-use super::{Record, Timings};
+use super::election::{Election, Step, Timings};
+use super::object::Lease;
 
 const TICK: Duration = Duration::from_millis(500);
 const SAFE: Timings = Timings {
@@ -19,14 +18,14 @@ const SAFE: Timings = Timings {
 
 #[derive(Default)]
 struct Server {
-    lease: Option<Record>,
-    history: Vec<Option<Record>>,
+    lease: Option<Lease>,
+    history: Vec<Option<Lease>>,
 }
 
 impl Server {
-    fn store(&mut self, mut lease: Option<Record>) -> Option<Record> {
+    fn store(&mut self, mut lease: Option<Lease>) -> Option<Lease> {
         if let Some(lease) = &mut lease {
-            lease.0["metadata"]["resourceVersion"] = json!((self.history.len() + 1).to_string());
+            lease.metadata.resource_version = Some((self.history.len() + 1).to_string());
         }
         self.history.push(lease.clone());
         self.lease.clone_from(&lease);
@@ -34,16 +33,16 @@ impl Server {
     }
 
     /// A blank Lease has revision 0, so a create is conditional on absence.
-    fn write(&mut self, lease: Record) -> Option<Record> {
-        let current = self.lease.as_ref().map_or(0, Record::revision);
+    fn write(&mut self, lease: Lease) -> Option<Lease> {
+        let current = self.lease.as_ref().map_or(0, Lease::revision);
         if current == lease.revision() { self.store(Some(lease)) } else { None }
     }
 }
 
 enum Call {
-    Sent(Option<Record>, Instant),
-    Wrote(Option<Record>, Instant),
-    Read(Option<Record>),
+    Sent(Option<Lease>, Instant),
+    Wrote(Option<Lease>, Instant),
+    Read(Option<Lease>),
 }
 
 struct Replica {
@@ -60,7 +59,7 @@ struct World {
     server: Server,
     replicas: Vec<Replica>,
     /// Writes whose senders gave up, and that may arrive at any time.
-    strays: VecDeque<Record>,
+    strays: VecDeque<Lease>,
     now: Instant,
     may_delete: bool,
 }
@@ -113,7 +112,7 @@ impl World {
     }
 
     fn all_know_the_lease(&self) -> bool {
-        self.replicas.iter().all(|replica| replica.election.record().is_some() && replica.call.is_none())
+        self.replicas.iter().all(|replica| replica.election.lease().is_some() && replica.call.is_none())
     }
 
     fn step(&mut self, pod: usize, faults: bool) {
@@ -134,7 +133,7 @@ impl World {
         if chance(3) {
             return;
         }
-        let ours = |lease: Record| {
+        let ours = |lease: Lease| {
             lease.held_by(&replica.name, "1", self.timings.lease_duration, Timestamp::UNIX_EPOCH)
         };
         match replica.call.take() {
@@ -142,7 +141,7 @@ impl World {
                 replica.call = match replica.election.next(now) {
                     Step::Wait(_) => None,
                     Step::Read => Some(Call::Sent(None, now)),
-                    Step::Create => Some(Call::Sent(Some(ours(Record::blank("lease"))), now)),
+                    Step::Create => Some(Call::Sent(Some(ours(Lease::blank("lease"))), now)),
                     Step::Update(lease) => Some(Call::Sent(Some(ours(lease)), now)),
                 }
             }

@@ -25,13 +25,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 
 use crate::api::config::CloudCredential;
+use crate::client;
 use crate::events::Events;
 use crate::gate::Gate;
 use crate::lease::{Candidate, Identity, Leadership, Timings};
 use crate::metrics::{self, NO_LABELS};
 use crate::task::{self, Task};
 use crate::watch::{Cache, Watch};
-use crate::{client, kinds};
 
 /// What sets one binary apart.
 pub struct Program {
@@ -123,7 +123,7 @@ async fn supervise(program: Program, flags: Flags, main: Main<'_>) -> anyhow::Re
     let pod = if pod.is_empty() { program.name.to_owned() } else { pod };
     let shell = Shell {
         events: Events::new(client.clone(), program.name, pod.clone()),
-        cloud_credential: Watch::cluster_config(&client, kinds::CLOUD_CREDENTIAL).cache(),
+        cloud_credential: Watch::cluster_config(&client).cache(),
         version: flags.release_version.clone(),
         timings: flags.timings(),
         ready: watch::Sender::new(false),
@@ -140,7 +140,7 @@ async fn supervise(program: Program, flags: Flags, main: Main<'_>) -> anyhow::Re
         identity: Identity::new(&pod, &uid, &program.lease, &std::env::temp_dir()),
         client: plain,
         namespace: shell.namespace.clone(),
-        lease: program.lease,
+        name: program.lease,
         container: program.name,
         version: shell.version.clone(),
         timings: shell.timings,
@@ -208,7 +208,7 @@ async fn listen(
     if let (Some(address), Some(cert_file), Some(key_file)) =
         (flags.metrics_tls_addr, flags.tls_cert_file.clone(), flags.tls_key_file.clone())
     {
-        let api_server = Watch::cluster_config(&shell.client, kinds::API_SERVER).cache();
+        let api_server = Watch::cluster_config(&shell.client).cache();
         let min_version = flags.tls_min_version;
         let tls = Arc::new(tls::Tls {
             cert_file,

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
-use kube::Client;
+use k8s_openapi::api::authentication::v1::TokenReview;
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use kube::{Api, Client};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::server;
-use crate::rest::{self, Collection};
-use crate::{digest, kinds};
+use crate::{apiserver, digest};
 
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
 
@@ -42,7 +43,7 @@ impl Scrapers {
                 Ok(Ok(StatusCode::OK)) => drop(self.allowed.lock().insert(digest, Instant::now())),
                 Ok(Ok(refusal)) => return refusal.into_response(),
                 Ok(Err(error)) => {
-                    tracing::warn!(error = rest::describe(&error), "cannot check a scraper's token");
+                    tracing::warn!(error = apiserver::describe(&error), "cannot check a scraper's token");
                     return StatusCode::SERVICE_UNAVAILABLE.into_response();
                 }
                 Err(_) => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
@@ -51,18 +52,17 @@ impl Scrapers {
         server::scrape().await
     }
 
-    async fn review(&self, token: &str) -> rest::Result<StatusCode> {
-        let reviews = |kind| Collection::new(&self.client, kind, "");
-        let who: Value = reviews(kinds::TOKEN_REVIEW).create(&json!({"spec": {"token": token}})).await?;
-        if who["status"]["authenticated"] != true {
+    async fn review(&self, token: &str) -> kube::Result<StatusCode> {
+        let question = json!({"spec": {"token": token}});
+        let who: TokenReview = apiserver::create(&Api::all(self.client.clone()), &question).await?;
+        let Some(user) = who.status.filter(|it| it.authenticated == Some(true)).and_then(|it| it.user) else {
             return Ok(StatusCode::UNAUTHORIZED);
-        }
-        let user = &who["status"]["user"];
-        let spec = json!({
-            "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
+        };
+        let question = json!({"spec": {
+            "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
             "nonResourceAttributes": {"path": "/metrics", "verb": "get"},
-        });
-        let may: Value = reviews(kinds::ACCESS_REVIEW).create(&json!({"spec": spec})).await?;
-        Ok(if may["status"]["allowed"] == true { StatusCode::OK } else { StatusCode::FORBIDDEN })
+        }});
+        let may: SubjectAccessReview = apiserver::create(&Api::all(self.client.clone()), &question).await?;
+        Ok(if may.status.is_some_and(|it| it.allowed) { StatusCode::OK } else { StatusCode::FORBIDDEN })
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use parking_lot::RwLock;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::{Event, Object, Watch};
+use super::object::Object;
+use super::stream::{Event, Selection};
 use crate::task::{self, Task};
 use crate::{Key, text};
 
@@ -74,35 +74,28 @@ impl<V: PartialEq> Store<V> {
     }
 }
 
-impl Watch {
-    /// Caches each object whole, as a `V`.
-    pub fn cache<V: DeserializeOwned + PartialEq + Send + Sync + 'static>(self) -> Cache<V> {
-        self.cache_with(Some)
-    }
-
-    /// Caches what `project` makes of each object, and nothing where it returns `None`.
-    pub fn cache_with<T: DeserializeOwned, V: PartialEq + Send + Sync + 'static>(
-        self,
-        project: impl Fn(T) -> Option<V> + Send + Sync + 'static,
-    ) -> Cache<V> {
+impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
+    pub(super) fn follow(
+        selection: Selection,
+        parse: impl Fn(&Object) -> serde_json::Result<Option<V>> + Send + Sync + 'static,
+    ) -> Self {
         let shared = Arc::new(Shared {
             store: RwLock::new(Store::new()),
             listeners: RwLock::default(),
             changed: watch::Sender::new(()),
         });
-        let kind = self.kind;
+        let (kind, plural) = (selection.resource.kind.clone(), selection.resource.plural.clone());
         let read = move |object: &Object| {
-            let cause =
-                |error| text::bounded(&format!("{} {} is malformed: {error}", kind.kind, object.key), 400);
-            object.parse().map(&project).map_err(cause)
+            let cause = |error| text::bounded(&format!("{kind} {} is malformed: {error}", object.key), 400);
+            parse(object).map_err(cause)
         };
-        let (mut events, filled, mut listed) = (self.events(), shared.clone(), BTreeSet::new());
-        let task = task::essential(kind.plural, async move {
+        let (mut events, filled, mut listed) = (selection.events(), shared.clone(), BTreeSet::new());
+        let task = task::essential(plural, async move {
             while let Some(event) = events.next().await {
                 filled.apply(event, &read, &mut listed);
             }
         });
-        Cache { shared, _watch: Arc::new(task) }
+        Self { shared, _watch: Arc::new(task) }
     }
 }
 

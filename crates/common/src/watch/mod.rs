@@ -8,71 +8,77 @@ mod first_list;
 mod object;
 mod stream;
 
+use std::marker::PhantomData;
+
 pub use cache::{Cache, Changes};
-use kube::Client;
+use futures::stream::BoxStream;
+use kube::{Client, Resource};
 pub use object::Object;
+use serde::de::DeserializeOwned;
 pub use stream::Event;
+use stream::Selection;
 
-use crate::kinds::Kind;
+/// Which objects of type `K` to watch. Finish with [`Watch::cache`] or [`Watch::events`].
+pub struct Watch<K>(Selection, PhantomData<K>);
 
-/// What to watch. Finish with [`Watch::cache`] or [`Watch::events`].
-#[derive(Clone)]
-pub struct Watch {
-    client: Client,
-    kind: Kind,
-    namespace: String,
-    labels: Option<String>,
-    fields: Option<String>,
-    metadata_only: bool,
-    optional: bool,
-    first_from_cache: bool,
-}
-
-impl Watch {
+impl<K: Resource<DynamicType = ()> + DeserializeOwned> Watch<K> {
     /// An empty namespace means all of them, or a cluster-scoped kind.
-    pub fn new(client: &Client, kind: Kind, namespace: &str) -> Self {
-        Self {
-            client: client.clone(),
-            kind,
-            namespace: namespace.to_owned(),
-            labels: None,
-            fields: None,
-            metadata_only: false,
-            optional: false,
-            first_from_cache: false,
-        }
+    pub fn new(client: &Client, namespace: &str) -> Self {
+        Self::of_kind(client, &(), namespace)
     }
 
     /// The object named `cluster` of an OpenShift kind that the cluster may lack.
-    pub fn cluster_config(client: &Client, kind: Kind) -> Self {
-        Self::new(client, kind, "").named("cluster").optional()
+    pub fn cluster_config(client: &Client) -> Self {
+        Self::new(client, "").named("cluster").optional()
+    }
+}
+
+impl<K: Resource + DeserializeOwned> Watch<K> {
+    /// For a type that stands for several kinds.
+    pub fn of_kind(client: &Client, kind: &K::DynamicType, namespace: &str) -> Self {
+        Self(Selection::all::<K>(client, kind, namespace), PhantomData)
     }
 
     pub fn named(self, name: &str) -> Self {
-        self.fields(&format!("metadata.name={name}"))
+        Self(self.0.named(name), PhantomData)
     }
 
-    pub fn labels(self, selector: &str) -> Self {
-        Self { labels: Some(selector.to_owned()), ..self }
-    }
-
-    pub fn fields(self, selector: &str) -> Self {
-        Self { fields: Some(selector.to_owned()), ..self }
-    }
-
-    /// The server sends `metadata` and nothing else.
-    pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
+    pub fn labels(mut self, selector: &str) -> Self {
+        self.0.config.label_selector = Some(selector.to_owned());
+        self
     }
 
     /// A missing CRD means no objects, not a failure.
-    pub fn optional(self) -> Self {
-        Self { optional: true, ..self }
+    pub fn optional(mut self) -> Self {
+        self.0.optional = true;
+        self
     }
 
     /// The first list may come from the API server's cache, which spares it reading the whole kind from etcd.
     /// It may then be behind, as any watch may. Later lists are consistent, so nothing goes back in time.
-    pub fn first_from_cache(self) -> Self {
-        Self { first_from_cache: true, ..self }
+    pub fn first_from_cache(mut self) -> Self {
+        self.0.first_from_cache = true;
+        self
+    }
+
+    /// Every event, for a user that stores little or nothing. The stream never ends.
+    pub fn events(self) -> BoxStream<'static, Event> {
+        self.0.events()
+    }
+
+    /// Caches each object whole.
+    pub fn cache(self) -> Cache<K>
+    where
+        K: PartialEq + Send + Sync + 'static,
+    {
+        self.cache_with(Some)
+    }
+
+    /// Caches what `project` makes of each object, and nothing where it returns `None`.
+    pub fn cache_with<V: PartialEq + Send + Sync + 'static>(
+        self,
+        project: impl Fn(K) -> Option<V> + Send + Sync + 'static,
+    ) -> Cache<V> {
+        Cache::follow(self.0, move |object| object.parse().map(&project))
     }
 }

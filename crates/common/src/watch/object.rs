@@ -1,6 +1,5 @@
 //! A watched object, kept as JSON until its user names a type.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use kube::Resource;
@@ -28,12 +27,12 @@ impl Object {
 /// Just enough of an object for kube's watcher. `METADATA` picks the metadata-only API.
 #[derive(Clone)]
 pub(super) struct Raw<const METADATA: bool> {
-    meta: ObjectMeta,
+    metadata: ObjectMeta,
     json: Box<RawValue>,
 }
 
 impl<const METADATA: bool> From<Raw<METADATA>> for Object {
-    fn from(Raw { meta, json }: Raw<METADATA>) -> Self {
+    fn from(Raw { metadata: meta, json }: Raw<METADATA>) -> Self {
         Self {
             key: Key::new(meta.namespace.unwrap_or_default(), meta.name.unwrap_or_default()),
             version: meta.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0),
@@ -44,7 +43,7 @@ impl<const METADATA: bool> From<Raw<METADATA>> for Object {
 
 impl<const METADATA: bool> fmt::Debug for Raw<METADATA> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.meta.name.fmt(f)
+        self.metadata.name.fmt(f)
     }
 }
 
@@ -64,7 +63,7 @@ impl<'de, const METADATA: bool> Deserialize<'de> for Raw<METADATA> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let Head { metadata: Names { name, namespace, resource_version } } =
             serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
-        Ok(Self { meta: ObjectMeta { name, namespace, resource_version, ..Default::default() }, json })
+        Ok(Self { metadata: ObjectMeta { name, namespace, resource_version, ..Default::default() }, json })
     }
 }
 
@@ -72,31 +71,9 @@ impl<const METADATA: bool> Resource for Raw<METADATA> {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        resource.kind.as_str().into()
-    }
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        resource.group.as_str().into()
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
+    crate::resource!(@methods of, [&of.group, &of.version, &of.kind, &of.plural].map(String::as_str));
 
     fn metadata_api() -> bool {
         METADATA
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
     }
 }

@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::core::ApiResource;
 use kube::runtime::watcher;
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
 
+use super::first_list;
 use super::object::{Object, Raw};
-use super::{Watch, first_list};
+use crate::api::MetadataOf;
+use crate::apiserver;
 use crate::backoff::Backoff;
-use crate::{kinds, rest};
 
 const AFTER_OUTAGE: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 const AFTER_REFUSAL: Backoff =
@@ -34,8 +37,34 @@ pub enum Event {
     Refused(String),
 }
 
-impl Watch {
-    /// Every event, for a user that stores little or nothing. The stream never ends.
+/// What is watched. It has no type parameter, so that the code below is in a binary only once.
+pub(super) struct Selection {
+    client: Client,
+    pub resource: ApiResource,
+    namespace: String,
+    metadata_only: bool,
+    pub config: watcher::Config,
+    pub optional: bool,
+    pub first_from_cache: bool,
+}
+
+impl Selection {
+    pub fn all<K: Resource>(client: &Client, kind: &K::DynamicType, namespace: &str) -> Self {
+        Self {
+            client: client.clone(),
+            resource: ApiResource::erase::<K>(kind),
+            namespace: namespace.to_owned(),
+            metadata_only: K::metadata_api(),
+            config: watcher::Config::default().page_size(apiserver::PAGE),
+            optional: false,
+            first_from_cache: false,
+        }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { config: self.config.fields(&format!("metadata.name={name}")), ..self }
+    }
+
     pub fn events(self) -> BoxStream<'static, Event> {
         let client =
             if self.first_from_cache { first_list::from_cache(&self.client) } else { self.client.clone() };
@@ -54,21 +83,11 @@ impl Watch {
     }
 
     fn open(&self, client: Client) -> Inner {
-        let mut config = watcher::Config::default().page_size(rest::PAGE);
-        (config.label_selector, config.field_selector) = (self.labels.clone(), self.fields.clone());
-        if self.metadata_only {
-            self.open_as::<true>(client, config)
-        } else {
-            self.open_as::<false>(client, config)
-        }
+        if self.metadata_only { self.open_as::<true>(client) } else { self.open_as::<false>(client) }
     }
 
-    fn open_as<const METADATA: bool>(&self, client: Client, config: watcher::Config) -> Inner {
-        let resource = self.kind.resource();
-        let api: Api<Raw<METADATA>> = match self.namespace.as_str() {
-            "" => Api::all_with(client, &resource),
-            namespace => Api::namespaced_with(client, namespace, &resource),
-        };
+    fn open_as<const METADATA: bool>(&self, client: Client) -> Inner {
+        let api = Api::all_with(client, &self.resource).constrain(&self.namespace);
         let convert = |event: watcher::Event<Raw<METADATA>>| match event {
             watcher::Event::Init => Event::ListStart,
             watcher::Event::InitApply(raw) => Event::Listed(raw.into()),
@@ -76,14 +95,14 @@ impl Watch {
             watcher::Event::Apply(raw) => Event::Changed(raw.into()),
             watcher::Event::Delete(raw) => Event::Deleted(raw.into()),
         };
-        watcher(api, config).map(move |event| event.map(convert)).boxed()
+        watcher(api, self.config.clone()).map(move |event| event.map(convert)).boxed()
     }
 }
 
 type Inner = BoxStream<'static, watcher::Result<Event>>;
 
 struct Source {
-    watch: Watch,
+    watch: Selection,
     inner: Inner,
     failures: u32,
     last_failure: Option<Instant>,
@@ -143,8 +162,8 @@ impl Source {
             WatchError(status) => kube::Error::Api(status),
             NoResourceVersion => kube::Error::Service("the answer had no resourceVersion".into()),
         };
-        let (kind, code) = (self.watch.kind, rest::code(&error));
-        if rest::may_have_lost_events(&error) {
+        let code = apiserver::code(&error);
+        if apiserver::may_have_lost_events(&error) {
             self.inner = self.watch.open(self.watch.client.clone());
         }
         if self.last_failure.replace(Instant::now()).is_some_and(|last| last.elapsed() > CALM)
@@ -153,10 +172,12 @@ impl Source {
             self.failures = 0;
         }
         self.failures = self.failures.saturating_add(1);
-        if code == Some(404) && kind.custom {
+        let ApiResource { group, plural, .. } = &self.watch.resource;
+        let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
+        if code == Some(404) && is_custom {
             return self.without_crd();
         }
-        let cause = format!("cannot watch {}: {}", kind.plural, rest::describe(&error));
+        let cause = format!("cannot watch {plural}: {}", apiserver::describe(&error));
         // A server that is starting refuses everyone for a moment.
         let refused = matches!(code, Some(400..=405 | 500)) && self.failures > 2;
         if self.failures == 3 {
@@ -169,10 +190,11 @@ impl Source {
     }
 
     fn without_crd(&mut self) -> Vec<Event> {
-        let Watch { client, kind, optional, .. } = &self.watch;
-        let name = kind.crd_name();
-        self.crd
-            .get_or_insert_with(|| Watch::new(client, kinds::CRD, "").named(&name).metadata_only().events());
+        let Selection { client, resource, optional, .. } = &self.watch;
+        let name = format!("{}.{}", resource.plural, resource.group);
+        self.crd.get_or_insert_with(|| {
+            Selection::all::<MetadataOf<CustomResourceDefinition>>(client, &(), "").named(&name).events()
+        });
         self.pause = Some(WITHOUT_CRD.delay(self.failures - 1));
         if *optional {
             return vec![Event::ListStart, Event::ListEnd];
@@ -207,7 +229,7 @@ mod tests {
     #[tokio::test]
     async fn a_list_that_is_allowed_does_not_end_the_refusal_of_its_watch() {
         let client = Client::new(tower::service_fn(lists_and_refuses_watches), "");
-        let mut events = Watch::new(&client, kinds::SECRET, "").events();
+        let mut events = Selection::all::<crate::api::ConfigMap>(&client, &(), "").events();
         while !matches!(events.next().await, Some(Event::Refused(_))) {}
         while !matches!(events.next().await, Some(Event::ListEnd)) {}
         assert!(matches!(events.next().now_or_never(), Some(Some(Event::Refused(_)))));

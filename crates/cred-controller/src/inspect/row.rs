@@ -72,8 +72,8 @@ impl Row {
             Some(Problem { condition, reason, cause, remedy })
         });
         Self {
-            namespace: request.metadata.namespace.clone(),
-            name: request.metadata.name.clone(),
+            namespace: request.metadata.namespace().to_owned(),
+            name: request.metadata.name().to_owned(),
             state,
             mode,
             secret: request.target().to_string(),
@@ -95,7 +95,7 @@ fn state(request: &CredentialsRequest, is_manual: bool) -> &'static str {
         "Ignored"
     } else if request.failures().next().is_some() {
         "Failing"
-    } else if request.is_provisioned() && synced == Some(request.metadata.generation) {
+    } else if request.is_provisioned() && synced == Some(request.metadata.generation()) {
         "Provisioned"
     } else if is_manual {
         "Unmanaged"

@@ -8,10 +8,9 @@ use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::CloudCredential;
 use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
 use keyturn_common::mode::{self, Mode};
-use keyturn_common::rest::{self, Collection};
-use keyturn_common::{Key, kinds};
-use kube::Client;
+use keyturn_common::{Key, apiserver};
 use kube::api::ListParams;
+use kube::{Api, Client};
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -26,19 +25,20 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn read(client: &Client, home: &str) -> anyhow::Result<Self> {
         let mut snapshot = Self::default();
-        Collection::new(client, kinds::CREDENTIALS_REQUEST, "")
-            .for_each(ListParams::default(), |request| snapshot.requests.push(request))
-            .await
-            .map_err(|error| match rest::code(&error) {
-                Some(404) => anyhow!("this cluster has no CredentialsRequest CRD; install Keyturn first"),
-                _ => anyhow!("cannot list CredentialsRequests: {}", rest::describe(&error)),
-            })?;
+        apiserver::for_each(Api::all(client.clone()), ListParams::default(), |request| {
+            snapshot.requests.push(request)
+        })
+        .await
+        .map_err(|error| match apiserver::code(&error) {
+            Some(404) => anyhow!("this cluster has no CredentialsRequest CRD; install Keyturn first"),
+            _ => anyhow!("cannot list CredentialsRequests: {}", apiserver::describe(&error)),
+        })?;
         snapshot.requests.sort_by_key(|request| request.metadata.key());
         match secrets(client).await {
             Ok(secrets) => snapshot.secrets = Some(secrets),
             Err(error) => snapshot.warnings.push(format!(
                 "cannot list Secrets, so modes and key ages are missing: {}",
-                rest::describe(&error)
+                apiserver::describe(&error)
             )),
         }
         match settings(client, home).await {
@@ -46,25 +46,25 @@ impl Snapshot {
                 Ok(mode) => snapshot.is_manual = mode == Mode::Manual,
                 Err(error) => snapshot.warnings.push(format!("no request is being served: {error}")),
             },
-            Err(error) => {
-                snapshot.warnings.push(format!("cannot read the cluster's mode: {}", rest::describe(&error)))
-            }
+            Err(error) => snapshot
+                .warnings
+                .push(format!("cannot read the cluster's mode: {}", apiserver::describe(&error))),
         }
         Ok(snapshot)
     }
 }
 
-async fn secrets(client: &Client) -> rest::Result<BTreeMap<Key, Secret>> {
+async fn secrets(client: &Client) -> kube::Result<BTreeMap<Key, Secret>> {
     let mut secrets = BTreeMap::new();
     let ours = ListParams::default().labels(&format!("{OWNER_LABEL}=true"));
     let keep = |secret: Secret| drop(secrets.insert(secret.metadata.key(), secret));
-    Collection::new(client, kinds::SECRET, "").for_each(ours, keep).await?;
+    apiserver::for_each(Api::all(client.clone()), ours, keep).await?;
     Ok(secrets)
 }
 
-async fn settings(client: &Client, home: &str) -> rest::Result<(Option<CloudCredential>, Option<ConfigMap>)> {
+async fn settings(client: &Client, home: &str) -> kube::Result<(Option<CloudCredential>, Option<ConfigMap>)> {
     Ok((
-        Collection::new(client, kinds::CLOUD_CREDENTIAL, "").get("cluster").await?,
-        Collection::new(client, kinds::CONFIG_MAP, home).get(mode::LEGACY_CONFIG_MAP).await?,
+        Api::all(client.clone()).get_opt("cluster").await?,
+        Api::namespaced(client.clone(), home).get_opt(mode::LEGACY_CONFIG_MAP).await?,
     ))
 }

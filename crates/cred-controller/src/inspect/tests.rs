@@ -20,12 +20,12 @@ fn served(more: Value) -> Value {
 
 fn secret(name: &str, owner: &str, key: Option<&str>, credentials: &str) -> Secret {
     let mut secret = Secret { data: Data::from_iter([("credentials", credentials)]), ..Default::default() };
-    (secret.metadata.namespace, secret.metadata.name) = ("app".into(), name.into());
-    secret.metadata.annotations.insert(OWNER_LABEL.into(), format!("ns/{owner}"));
+    (secret.metadata.namespace, secret.metadata.name) = (Some("app".into()), Some(name.into()));
+    secret.metadata.annotations.get_or_insert_default().insert(OWNER_LABEL.into(), format!("ns/{owner}"));
     if let Some(key) = key {
         let state =
             json!({"v": 1, "identity": "u", "key": key, "digest": "", "created": "1970-01-01T00:00:00Z"});
-        secret.metadata.annotations.insert(STATE.into(), state.to_string());
+        secret.metadata.annotations.get_or_insert_default().insert(STATE.into(), state.to_string());
     }
     secret
 }

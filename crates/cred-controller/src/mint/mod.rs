@@ -70,7 +70,7 @@ fn read_policy(pass: &mut Pass<'_>) -> Option<Policy> {
 /// A Secret that is renamed within its namespace keeps its key. One that moves to another gets a new key.
 async fn follow_secret_ref(pass: &mut Pass<'_>, cloud: &Cloud) -> Result<()> {
     let namespace = pass.request.target().namespace;
-    let old = pass.abandoned().into_iter().find(|old| old.metadata.namespace == namespace);
+    let old = pass.abandoned().into_iter().find(|old| old.metadata.namespace() == namespace);
     if let Some(old) = old.filter(|_| pass.target.is_none())
         && let Some(state) = State::of(&old)
     {

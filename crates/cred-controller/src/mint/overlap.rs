@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keyturn_clouds::failure::{Failure, Result};
 use keyturn_common::consumers::{self, Consumer};
-use keyturn_common::{Key, duration, rest, text};
+use keyturn_common::{Key, duration, text};
 
 use super::policy::Policy;
 use crate::reconcile::{Pass, Phase};
@@ -82,7 +82,7 @@ async fn look(
     pass: &Pass<'_>,
     published: Timestamp,
     policy: Policy,
-) -> rest::Result<(Vec<Consumer>, Timestamp)> {
+) -> kube::Result<(Vec<Consumer>, Timestamp)> {
     let (controller, secret) = (pass.controller, pass.request.target());
     let (client, shared) =
         (&controller.shell.client, controller.options.shared_namespaces.contains(&secret.namespace));

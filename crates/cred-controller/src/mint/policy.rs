@@ -79,11 +79,17 @@ mod tests {
 
     use super::*;
 
+    fn annotated(annotations: BTreeMap<String, String>) -> Meta {
+        let mut meta = Meta::default();
+        meta.annotations = Some(annotations);
+        meta
+    }
+
     fn read(request: &[(&str, &str)], defaults: &[(&str, &str)]) -> Result<Policy> {
         let map = |pairs: &[(&str, &str)]| {
             pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
         };
-        Policy::read(&Meta { annotations: map(request), ..Default::default() }, &map(defaults))
+        Policy::read(&annotated(map(request)), &map(defaults))
     }
 
     fn state(key: &str) -> State {
@@ -147,7 +153,7 @@ mod tests {
             defaults in settings(),
             created in Timestamp::MIN.as_second()..=Timestamp::MAX.as_second(),
         ) {
-            match Policy::read(&Meta { annotations, ..Default::default() }, &defaults) {
+            match Policy::read(&annotated(annotations), &defaults) {
                 Err(failure) => prop_assert!(failure.message.contains("annotation keyturn.dev/")),
                 Ok(policy) => {
                     prop_assert!(policy.min_overlap <= policy.max_overlap);

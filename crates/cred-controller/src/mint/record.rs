@@ -3,14 +3,13 @@
 //! It is a Secret in the home namespace, since it holds the new key until that is in use, and it
 //! must outlive a deletion of the request's own Secret.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use keyturn_clouds::failure::{Failure, Result};
 use keyturn_clouds::secret::{Data, Secret};
-use keyturn_common::{Key, digest};
-use serde::de::IgnoredAny;
+use keyturn_common::{Key, apiserver, digest};
+use kube::api::Patch;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -101,7 +100,7 @@ impl Stored {
 
     pub async fn load(pass: &Pass<'_>) -> Result<Self> {
         let key = location(pass);
-        Ok(Self(pass.secrets(&key.namespace).get(&key.name).await?.map(Arc::new)))
+        Ok(Self(pass.secrets(&key.namespace).get_opt(&key.name).await?.map(Arc::new)))
     }
 
     pub fn exists(&self) -> bool {
@@ -126,39 +125,27 @@ impl Stored {
         let written = match &self.0 {
             Some(old) => {
                 body["metadata"]["resourceVersion"] = json!(old.metadata.resource_version);
-                secrets.patch::<Secret>(&key.name, &body).await
+                secrets.patch(&key.name, &apiserver::patch_params(), &Patch::Merge(&body)).await
             }
-            None => secrets.create(&body).await,
+            None => apiserver::create(&secrets, &body).await,
         };
         let written =
             written.map_err(|error| Failure::from(error).during(format!("cannot write Secret {key}")))?;
-        pass.controller.objects.records.remember(&key, &written.metadata.resource_version, written.clone());
+        pass.controller.objects.records.remember(&key, written.metadata.resource_version(), written.clone());
         self.0 = Some(Arc::new(written));
         Ok(())
     }
 
     /// Notes when the API server stored the data of the request's Secret.
     pub async fn stamp(&mut self, pass: &Pass<'_>, record: Record) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Managed,
-        }
-        #[derive(Deserialize)]
-        struct Managed {
-            #[serde(default, rename = "managedFields")]
-            entries: Vec<Entry>,
-        }
-        #[derive(Deserialize)]
-        struct Entry {
-            time: Option<Timestamp>,
-            #[serde(default, rename = "fieldsV1")]
-            fields: BTreeMap<String, IgnoredAny>,
-        }
         let key = pass.request.target();
-        let object: Option<Object> = pass.secrets(&key.namespace).get_metadata(&key.name).await?;
-        let entries = object.into_iter().flat_map(|object| object.metadata.entries);
-        let written =
-            entries.filter(|entry| entry.fields.contains_key("f:data")).filter_map(|entry| entry.time).max();
+        let object = pass.secrets(&key.namespace).get_metadata_opt(&key.name).await?;
+        let entries =
+            object.into_iter().flat_map(|object| object.metadata.managed_fields.unwrap_or_default());
+        let written = entries
+            .filter(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:data").is_some()))
+            .filter_map(|entry| Some(entry.time?.0))
+            .max();
         self.save(
             pass,
             &Record { published: Some(written.unwrap_or_else(Timestamp::now)), ..record },
@@ -168,8 +155,8 @@ impl Stored {
     }
 
     pub async fn delete(&mut self, pass: &Pass<'_>) -> Result<()> {
-        if let Some(Secret { metadata, .. }) = self.0.take().as_deref() {
-            pass.secrets(&metadata.namespace).delete(&metadata.name, &metadata.resource_version).await?;
+        if let Some(secret) = self.0.take().as_deref() {
+            apiserver::delete(&pass.secrets(secret.metadata.namespace()), secret).await?;
         }
         Ok(())
     }

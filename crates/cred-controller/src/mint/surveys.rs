@@ -4,7 +4,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use keyturn_common::consumers::Survey;
-use keyturn_common::rest;
 use kube::Client;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -16,7 +15,7 @@ pub struct Surveys(Mutex<Option<(Instant, Rc<Survey>)>>);
 
 impl Surveys {
     /// It may be some seconds old, so it can prolong a wait but must never end one.
-    pub async fn recent(&self, client: &Client) -> rest::Result<Rc<Survey>> {
+    pub async fn recent(&self, client: &Client) -> kube::Result<Rc<Survey>> {
         let mut last = self.0.lock().await;
         if let Some((_, survey)) = last.as_ref().filter(|(taken, _)| taken.elapsed() < LIFE) {
             return Ok(survey.clone());

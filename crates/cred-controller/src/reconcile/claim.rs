@@ -5,10 +5,10 @@
 //! controller's claim, which keeps a cluster without shards free of the annotation.
 
 use keyturn_clouds::failure::{Cause, Result};
+use keyturn_common::Key;
 use keyturn_common::api::request::CredentialsRequest;
-use keyturn_common::lease::{self, Record};
-use keyturn_common::rest::Collection;
-use keyturn_common::{Key, kinds};
+use keyturn_common::lease::{self, Lease};
+use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -29,7 +29,7 @@ enum Standing<'a> {
 }
 
 pub fn has_finalizer(request: &CredentialsRequest) -> bool {
-    request.metadata.finalizers.iter().any(|name| name == FINALIZER)
+    request.finalizers().iter().any(|name| name == FINALIZER)
 }
 
 fn standing<'a>(request: &'a CredentialsRequest, me: Shard<'_>) -> Standing<'a> {
@@ -75,9 +75,8 @@ async fn has_no_leader(pass: &mut Pass<'_>, shard: Shard<'_>) -> Result<bool> {
         pass.wake_within(expires - Instant::now());
         return Ok(false);
     }
-    let live: Option<Record> =
-        Collection::new(&shell.client, kinds::LEASE, &shell.namespace).get(&name).await?;
-    match live.as_ref() == seen.as_ref().map(|seen| &seen.record) {
+    let live: Option<Lease> = Api::namespaced(shell.client.clone(), &shell.namespace).get_opt(&name).await?;
+    match live.as_ref() == seen.as_ref().map(|seen| &seen.lease) {
         true => Ok(true),
         false => Err(Cause::Outdated.because("the claimant's Lease has changed")),
     }
@@ -88,7 +87,7 @@ pub(super) async fn secure(pass: &mut Pass<'_>) -> Result<()> {
     if has_finalizer(&pass.request) {
         return Ok(());
     }
-    let finalizers = [&pass.request.metadata.finalizers[..], &[FINALIZER.to_owned()]].concat();
+    let finalizers = [pass.request.finalizers(), &[FINALIZER.to_owned()]].concat();
     pass.patch_metadata(
         json!({"finalizers": finalizers, "annotations": {CLAIM: pass.controller.options.shard}}),
     )
@@ -105,9 +104,9 @@ mod tests {
         for label in shards {
             for claim in shards.map(Some).into_iter().chain([None]) {
                 let mut request = CredentialsRequest::default();
-                request.metadata.labels.extend(label.map(|name| ("keyturn.dev/shard".into(), name.into())));
-                request.metadata.finalizers.extend(claim.map(|_| FINALIZER.into()));
-                request.metadata.annotations.extend(claim.flatten().map(|name| (CLAIM.into(), name.into())));
+                request.labels_mut().extend(label.map(|name| ("keyturn.dev/shard".into(), name.into())));
+                request.finalizers_mut().extend(claim.map(|_| FINALIZER.into()));
+                request.annotations_mut().extend(claim.flatten().map(|name| (CLAIM.into(), name.into())));
                 let writes =
                     |me: &Shard| matches!(standing(&request, *me), Standing::Ours | Standing::HandOver(_));
                 assert_eq!(shards.into_iter().filter(writes).collect::<Vec<_>>(), [claim.unwrap_or(label)]);

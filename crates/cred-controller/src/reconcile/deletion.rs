@@ -6,7 +6,9 @@ use keyturn_clouds::Verdict;
 use keyturn_clouds::failure::{Cause, Result, Tolerate};
 use keyturn_clouds::secret::Secret;
 use keyturn_common::api::request::condition;
+use keyturn_common::apiserver;
 use keyturn_common::mode::Mode;
+use kube::api::Patch;
 use serde_json::json;
 
 use super::findings::Outcome;
@@ -23,7 +25,7 @@ pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Outcome> {
     pass.confirm_request().await?;
     if ownership::check_reach(&pass.request, &pass.controller.shell.namespace).is_ok() {
         let key = pass.request.target();
-        let secret: Option<Secret> = pass.secrets(&key.namespace).get(&key.name).await?;
+        let secret: Option<Secret> = pass.secrets(&key.namespace).get_opt(&key.name).await?;
         pass.target = secret.filter(|secret| secret.owner() == Some(pass.key())).map(Arc::new);
     }
     if let Some(cloud) = &setup.cloud {
@@ -37,16 +39,16 @@ pub(super) async fn run(pass: &mut Pass<'_>) -> Result<Outcome> {
         }
     }
     if let Some(secret) = &pass.target {
-        pass.secrets(&secret.metadata.namespace)
-            .delete(&secret.metadata.name, &secret.metadata.resource_version)
-            .await?;
+        apiserver::delete(&pass.secrets(secret.metadata.namespace()), secret).await?;
     }
     target::remove_abandoned(pass).await?;
     record::Stored::load(pass).await?.delete(pass).await?;
     let finalizers: Vec<&String> =
-        pass.request.metadata.finalizers.iter().filter(|name| *name != claim::FINALIZER).collect();
+        pass.request.metadata.finalizers.iter().flatten().filter(|name| *name != claim::FINALIZER).collect();
     let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": pass.request.metadata.resource_version}});
-    pass.requests().patch::<serde::de::IgnoredAny>(&pass.request.metadata.name, &patch).await?;
+    pass.requests()
+        .patch(pass.request.metadata.name(), &apiserver::patch_params(), &Patch::Merge(patch))
+        .await?;
     tracing::info!("deprovisioned");
     Ok(Outcome::Untouched)
 }

@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     fn with(annotation: &str, text: &str) -> Meta {
-        Meta { annotations: [(annotation.into(), text.into())].into(), ..Default::default() }
+        serde_json::from_value(serde_json::json!({"annotations": {annotation: text}})).unwrap()
     }
 
     #[test]

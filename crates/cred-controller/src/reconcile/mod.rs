@@ -18,8 +18,7 @@ use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
 use keyturn_common::platform::Provider;
 use keyturn_common::queue::Next;
-use keyturn_common::rest::Collection;
-use keyturn_common::{Key, kinds};
+use keyturn_common::{Key, apiserver};
 
 pub use self::claim::has_finalizer;
 use self::findings::Outcome;
@@ -83,10 +82,7 @@ async fn remove_stale(pass: &Pass<'_>) -> Result<Outcome> {
     if pass.setup.is_manual() {
         return Ok(Outcome::Stale);
     }
-    let metadata = &pass.request.metadata;
-    let requests =
-        Collection::new(&pass.controller.shell.client, kinds::CREDENTIALS_REQUEST, &metadata.namespace);
-    requests.delete(&metadata.name, &metadata.resource_version).await?;
+    apiserver::delete(&pass.requests(), &pass.request).await?;
     Ok(Outcome::Untouched)
 }
 

@@ -9,7 +9,7 @@ use keyturn_clouds::secret::Secret;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::platform::Provider;
 use keyturn_common::watch::Watch;
-use keyturn_common::{Key, key, kinds};
+use keyturn_common::{Key, key};
 use tokio::sync::Notify;
 
 use super::Pass;
@@ -19,7 +19,7 @@ pub const ADOPT: &str = "keyturn.dev/adopt";
 const MOST_WATCHED: usize = 32;
 
 pub fn check_reach(request: &CredentialsRequest, home: &str) -> Result<()> {
-    let (target, own) = (request.target(), &request.metadata.namespace);
+    let (target, own) = (request.target(), request.metadata.namespace());
     let problem = if target.name.is_empty() || target.namespace.is_empty() {
         "spec.secretRef needs both a name and a namespace".to_owned()
     } else if !key::is_subdomain(&target.name) {
@@ -52,7 +52,7 @@ pub(super) async fn load(pass: &mut Pass<'_>, assume_absent: bool) -> Result<()>
     let mut secret = objects.secrets.get(&key);
     if secret.is_none() {
         if !assume_absent {
-            secret = pass.secrets(&key.namespace).get(&key.name).await?.map(Arc::new);
+            secret = pass.secrets(&key.namespace).get_opt(&key.name).await?.map(Arc::new);
         }
         pass.target_is_live = true;
     }
@@ -108,10 +108,7 @@ fn watch_obstacle(pass: &mut Pass<'_>, key: Key) {
     let controller = pass.controller;
     let watched = controller.memos.borrow().values().filter(|memo| memo.obstacle.is_some()).count();
     if pass.memo.obstacle.as_ref().is_none_or(|(of, _)| *of != key) && watched < MOST_WATCHED {
-        let watch = Watch::new(&controller.shell.client, kinds::SECRET, &key.namespace)
-            .named(&key.name)
-            .metadata_only()
-            .cache();
+        let watch = Watch::new(&controller.shell.client, &key.namespace).named(&key.name).cache();
         let (queue, request) = (controller.queue.clone(), pass.key());
         watch.on_change(move |_, _, _| queue.add(request.clone()));
         pass.memo.obstacle = Some((key, watch));
@@ -152,7 +149,7 @@ mod tests {
     fn request(key: &str, target: &str) -> CredentialsRequest {
         let (mut request, key, target) =
             (CredentialsRequest::default(), Key::parse(key).unwrap(), Key::parse(target).unwrap());
-        (request.metadata.namespace, request.metadata.name) = (key.namespace, key.name);
+        (request.metadata.namespace, request.metadata.name) = (Some(key.namespace), Some(key.name));
         (request.spec.secret_ref.namespace, request.spec.secret_ref.name) = (target.namespace, target.name);
         request
     }
@@ -179,6 +176,7 @@ mod tests {
             secret
                 .metadata
                 .annotations
+                .get_or_insert_default()
                 .extend(annotations.iter().map(|(key, value)| (key.to_string(), value.to_string())));
             secret
         };

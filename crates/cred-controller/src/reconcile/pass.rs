@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Namespace;
 use keyturn_clouds::Granted;
 use keyturn_clouds::failure::{Cause, Result};
 use keyturn_clouds::secret::Secret;
-use keyturn_common::api::Named;
+use keyturn_common::api::MetadataOf;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::backoff::jitter;
 use keyturn_common::events::Subject;
-use keyturn_common::rest::Collection;
 use keyturn_common::watch::Cache;
-use keyturn_common::{Key, digest, kinds};
+use keyturn_common::{Key, apiserver, digest};
+use kube::api::Patch;
+use kube::{Api, Resource};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -30,7 +32,7 @@ pub struct Memo {
     pub lost_key: Option<Instant>,
     pub awaits_claim: bool,
     /// A watch of someone else's Secret that is in the way.
-    pub obstacle: Option<(Key, Cache<Named>)>,
+    pub obstacle: Option<(Key, Cache<MetadataOf<Secret>>)>,
 }
 
 pub struct Pass<'a> {
@@ -75,22 +77,18 @@ impl<'a> Pass<'a> {
         self.request.metadata.key()
     }
 
-    pub fn secrets(&self, namespace: &str) -> Collection {
-        Collection::new(&self.controller.shell.client, kinds::SECRET, namespace)
+    pub fn secrets(&self, namespace: &str) -> Api<Secret> {
+        Api::namespaced(self.controller.shell.client.clone(), namespace)
     }
 
-    pub(super) fn requests(&self) -> Collection {
-        Collection::new(
-            &self.controller.shell.client,
-            kinds::CREDENTIALS_REQUEST,
-            &self.request.metadata.namespace,
-        )
+    pub(super) fn requests(&self) -> Api<CredentialsRequest> {
+        Api::namespaced(self.controller.shell.client.clone(), self.request.metadata.namespace())
     }
 
     /// Whether this generation of the spec has been provisioned before.
     pub fn was_served(&self) -> bool {
         let served = |status: &keyturn_common::api::request::RequestStatus| {
-            status.provisioned && status.last_sync_generation == self.request.metadata.generation
+            status.provisioned && status.last_sync_generation == self.request.metadata.generation()
         };
         self.request.status.as_ref().is_some_and(served)
     }
@@ -100,9 +98,12 @@ impl<'a> Pass<'a> {
         self.confirm_request().await?;
         if !self.target_is_live {
             let key = self.request.target();
-            let live: Option<Named> = self.secrets(&key.namespace).get_metadata(&key.name).await?;
-            let cached = self.target.as_ref().map(|target| &target.metadata.resource_version);
-            if live.as_ref().map(|live| &live.metadata.resource_version) != cached {
+            let live: Option<MetadataOf<Secret>> =
+                Api::namespaced(self.controller.shell.client.clone(), &key.namespace)
+                    .get_opt(&key.name)
+                    .await?;
+            let cached = self.target.as_ref().map(|target| target.metadata.resource_version());
+            if live.as_ref().map(|live| live.metadata.resource_version()) != cached {
                 return Err(Cause::Outdated.because("the Secret has changed"));
             }
             self.target_is_live = true;
@@ -112,7 +113,10 @@ impl<'a> Pass<'a> {
 
     pub async fn confirm_request(&mut self) -> Result<()> {
         if !self.request_is_live {
-            let live: Option<Named> = self.requests().get_metadata(&self.request.metadata.name).await?;
+            let live: Option<MetadataOf<CredentialsRequest>> =
+                Api::namespaced(self.controller.shell.client.clone(), self.request.metadata.namespace())
+                    .get_opt(self.request.metadata.name())
+                    .await?;
             if live
                 .is_none_or(|live| live.metadata.resource_version != self.request.metadata.resource_version)
             {
@@ -126,8 +130,14 @@ impl<'a> Pass<'a> {
     /// Patches the request's metadata, provided that nobody else has changed the request.
     pub(super) async fn patch_metadata(&mut self, mut metadata: Value) -> Result<()> {
         metadata["resourceVersion"] = json!(self.request.metadata.resource_version);
-        let written =
-            self.requests().patch(&self.request.metadata.name, &json!({"metadata": metadata})).await?;
+        let written = self
+            .requests()
+            .patch(
+                self.request.metadata.name(),
+                &apiserver::patch_params(),
+                &Patch::Merge(json!({"metadata": metadata})),
+            )
+            .await?;
         self.wrote(written);
         Ok(())
     }
@@ -135,7 +145,7 @@ impl<'a> Pass<'a> {
     pub(super) fn wrote(&mut self, request: CredentialsRequest) {
         self.controller.objects.requests.remember(
             &self.key(),
-            &request.metadata.resource_version,
+            request.metadata.resource_version(),
             request.clone(),
         );
         (self.request, self.request_is_live) = (Arc::new(request), true);
@@ -148,8 +158,8 @@ impl<'a> Pass<'a> {
         {
             return Ok(false);
         }
-        let live: Option<Named> =
-            Collection::new(&self.controller.shell.client, kinds::NAMESPACE, "").get_metadata(name).await?;
+        let live: Option<MetadataOf<Namespace>> =
+            Api::all(self.controller.shell.client.clone()).get_opt(name).await?;
         // Pods of a namespace that is going may need their credential to the end.
         let has_secret = self.controller.objects.secrets.get(&self.request.target()).is_some();
         Ok(live.is_none_or(|live| live.metadata.deletion_timestamp.is_some() && !has_secret))
@@ -157,9 +167,10 @@ impl<'a> Pass<'a> {
 
     fn inputs(&self, credential: &str) -> String {
         let metadata = &self.request.metadata;
-        let target = self.target.as_ref().map_or("", |target| &target.metadata.resource_version);
-        let numbers = format!("{} {} {}", self.setup.epoch, metadata.generation, json!(metadata.annotations));
-        digest::of([&metadata.uid, &numbers, target, credential])
+        let target = self.target.as_ref().map_or("", |target| target.metadata.resource_version());
+        let numbers =
+            format!("{} {} {}", self.setup.epoch, metadata.generation(), json!(metadata.annotations));
+        digest::of([metadata.uid(), &numbers, target, credential])
     }
 
     /// Whether the cloud was found in order lately, with the same inputs. If so, a wake is set for when that runs out.
@@ -202,6 +213,6 @@ impl<'a> Pass<'a> {
     }
 
     pub fn subject(&self) -> Subject {
-        Subject { kind: kinds::CREDENTIALS_REQUEST, key: self.key(), uid: self.request.metadata.uid.clone() }
+        self.request.object_ref(&())
     }
 }

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use keyturn_clouds::failure::{Cause, Failure, Result};
 use keyturn_common::api::request::{CredentialsRequest, RequestStatus, condition};
 use keyturn_common::api::{Condition, RawJson};
+use keyturn_common::apiserver;
 use keyturn_common::queue::Next;
-use keyturn_common::{kinds, rest};
+use kube::Resource;
+use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -97,7 +99,7 @@ impl Pass<'_> {
             new.last_sync_cloud_creds_secret_resource_version = self.controller.roots.version();
             let infrastructure = self.controller.infrastructure.values().pop();
             new.last_sync_infrastructure_resource_version =
-                infrastructure.map(|found| found.metadata.resource_version.clone());
+                infrastructure.map(|found| found.metadata.resource_version().to_owned());
         }
         let mut patch = json!({
             "metadata": {"resourceVersion": request.metadata.resource_version},
@@ -106,8 +108,12 @@ impl Pass<'_> {
         if let Some(fields) = fields {
             patch["status"]["providerStatus"] = fields;
         }
-        match self.requests().patch_status(&request.metadata.name, &patch).await {
-            Err(error) if rest::code(&error) == Some(404) => return Ok(()),
+        match self
+            .requests()
+            .patch_status(request.metadata.name(), &apiserver::patch_params(), &Patch::Merge(patch))
+            .await
+        {
+            Err(error) if apiserver::code(&error) == Some(404) => return Ok(()),
             written => self.wrote(written?),
         }
         self.announce_changes(&request, synced);
@@ -117,7 +123,7 @@ impl Pass<'_> {
     /// Puts the new `providerStatus` into the status, and returns its merge patch if it differs.
     fn provider_status(&self, status: &mut RequestStatus) -> Option<Value> {
         let mut fields = self.findings.provider_status.clone()?;
-        fields["apiVersion"] = json!(kinds::CREDENTIALS_REQUEST.api_version());
+        fields["apiVersion"] = json!(CredentialsRequest::api_version(&()));
         fields["kind"] = json!(self.setup.cloud.as_ref()?.provider.spec_kind().replace("Spec", "Status"));
         let old: Value = status
             .provider_status

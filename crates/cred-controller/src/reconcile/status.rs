@@ -127,10 +127,10 @@ pub(super) fn status(
                 None => {}
             }
             let passing = findings.failure(outcome).is_some_and(|failure| failure.cause.is_passing());
-            let as_asked = status.last_sync_generation == request.metadata.generation;
+            let as_asked = status.last_sync_generation == request.metadata.generation();
             status.provisioned = served || (status.provisioned && !findings.spoiled && (as_asked || passing));
             if served {
-                status.last_sync_generation = request.metadata.generation;
+                status.last_sync_generation = request.metadata.generation();
             }
         }
     }

@@ -7,7 +7,8 @@ use keyturn_clouds::failure::{Failure, Result};
 use keyturn_clouds::secret::{Data, Secret};
 use keyturn_clouds::{Annotations, Platform};
 use keyturn_common::api::request::{OWNER_LABEL, STATE};
-use keyturn_common::rest;
+use keyturn_common::apiserver;
+use kube::api::Patch;
 use serde_json::{Map, Value, json};
 
 use super::extras::{self, Edits};
@@ -54,8 +55,10 @@ impl Pass<'_> {
         annotations.insert(STATE.into(), state.map(|state| json!(state).to_string()));
         let data =
             wanted.patch_from(&old.data.only(|key| platform.owns_key(key) || wanted.get(key).is_some()));
-        let (labels, annotations) =
-            (differences(labels, &old.metadata.labels), differences(annotations, &old.metadata.annotations));
+        let (labels, annotations) = (
+            differences(labels, old.metadata.labels()),
+            differences(annotations, old.metadata.annotations()),
+        );
         if data.is_empty() && labels.is_empty() && annotations.is_empty() {
             return Ok(());
         }
@@ -64,17 +67,17 @@ impl Pass<'_> {
         let secrets = self.secrets(&key.namespace);
         let written = if self.target.is_some() {
             body["metadata"]["resourceVersion"] = json!(old.metadata.resource_version);
-            secrets.patch::<Secret>(&key.name, &body).await
+            secrets.patch(&key.name, &apiserver::patch_params(), &Patch::Merge(&body)).await
         } else {
             self.confirm_request().await?;
             body["type"] = json!("Opaque");
-            secrets.create(&body).await
+            apiserver::create(&secrets, &body).await
         };
         let written = match written {
             Ok(written) => written,
             Err(error) => {
                 // It was assumed absent and is not: whose is it?
-                if rest::is_conflict(&error) && self.target.is_none() && state.is_none() {
+                if apiserver::is_conflict(&error) && self.target.is_none() && state.is_none() {
                     ownership::load(self, false).await?;
                     if self.target.is_some() {
                         return Box::pin(self.write_target(platform, wanted, notes, state)).await;
@@ -101,9 +104,7 @@ fn differences(edits: Edits, present: &BTreeMap<String, String>) -> Map<String, 
 /// Deletes the Secrets that an earlier `secretRef` named. They may hold the root.
 pub(super) async fn remove_abandoned(pass: &Pass<'_>) -> Result<()> {
     for old in pass.abandoned() {
-        pass.secrets(&old.metadata.namespace)
-            .delete(&old.metadata.name, &old.metadata.resource_version)
-            .await?;
+        apiserver::delete(&pass.secrets(old.metadata.namespace()), &old).await?;
         tracing::info!(secret = %old.metadata.key(), "deleted a Secret that spec.secretRef no longer names");
     }
     Ok(())

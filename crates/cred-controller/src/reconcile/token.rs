@@ -2,10 +2,11 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use k8s_openapi::api::core::v1::ServiceAccount;
 use keyturn_clouds::Tokens;
 use keyturn_clouds::failure::{Cause, Failure, Result};
-use keyturn_common::rest::{self, Collection};
-use keyturn_common::{key, kinds};
+use keyturn_common::{apiserver, key};
+use kube::Api;
 use serde_json::{Value, json};
 
 use super::findings::Outcome;
@@ -43,7 +44,7 @@ pub(super) async fn run(
 async fn check(pass: &Pass<'_>, tokens: &dyn Tokens) -> Result<()> {
     let (namespace, names) =
         (&pass.request.spec.secret_ref.namespace, &pass.request.spec.service_account_names);
-    let accounts = Collection::new(&pass.controller.shell.client, kinds::SERVICE_ACCOUNT, namespace);
+    let accounts = Api::<ServiceAccount>::namespaced(pass.controller.shell.client.clone(), namespace);
     let mut checked = names.is_empty();
     for name in names {
         if !key::is_subdomain(name) {
@@ -52,13 +53,14 @@ async fn check(pass: &Pass<'_>, tokens: &dyn Tokens) -> Result<()> {
             );
         }
         let ask = json!({"spec": {"audiences": [pass.controller.options.token_audience], "expirationSeconds": 600}});
-        let answer: Value = match accounts.create_under(name, "token", &ask).await {
-            // Real requests list accounts that exist on some clusters only.
-            Err(error) if rest::code(&error) == Some(404) => continue,
-            answer => answer.map_err(|error| {
-                Failure::from(error).during(format!("token check for ServiceAccount {namespace}/{name}"))
-            })?,
-        };
+        let answer: Value =
+            match accounts.create_subresource("token", name, &apiserver::post_params(), &ask).await {
+                // Real requests list accounts that exist on some clusters only.
+                Err(error) if apiserver::code(&error) == Some(404) => continue,
+                answer => answer.map_err(|error| {
+                    Failure::from(error).during(format!("token check for ServiceAccount {namespace}/{name}"))
+                })?,
+            };
         let token = answer["status"]["token"].as_str().unwrap_or_default();
         tokens.exchange(&pass.request, token).await.map_err(|failure| {
             let what = if failure.cause.is_passing() { "cannot try" } else { "the cloud does not trust" };

@@ -9,12 +9,13 @@ use std::time::Duration;
 use keyturn_clouds::Verdict;
 use keyturn_clouds::failure::{Cause, Failure, Result};
 use keyturn_clouds::secret::{Data, Secret};
-use keyturn_common::kinds;
+use keyturn_common::apiserver;
 use keyturn_common::mode::{Mode, ROOT_ANNOTATION};
 use keyturn_common::platform::{Provider, ROOT_NAMESPACE};
-use keyturn_common::rest::Collection;
 use keyturn_common::task::sleep_until;
 use keyturn_common::watch::Changes;
+use kube::Api;
+use kube::api::Patch;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -195,7 +196,7 @@ impl Roots {
             _ => (secret, None),
         };
         self.state.lock().last_good.take_if(|good| standing.is_err() && good.data == secret.data);
-        self.settle(controller, setup, standing, Some(secret.metadata.resource_version.clone()));
+        self.settle(controller, setup, standing, Some(secret.metadata.resource_version().to_owned()));
         retry.into_iter().chain(failed).min()
     }
 
@@ -231,10 +232,18 @@ async fn amend(
     mut patch: Value,
 ) -> (Arc<Secret>, Option<Instant>) {
     patch["metadata"]["resourceVersion"] = json!(secret.metadata.resource_version);
-    let secrets = Collection::new(&controller.shell.client, kinds::SECRET, ROOT_NAMESPACE);
-    match secrets.patch::<Secret>(&secret.metadata.name, &patch).await.map_err(Failure::from) {
+    let secrets = Api::<Secret>::namespaced(controller.shell.client.clone(), ROOT_NAMESPACE);
+    match secrets
+        .patch(secret.metadata.name(), &apiserver::patch_params(), &Patch::Merge(patch))
+        .await
+        .map_err(Failure::from)
+    {
         Ok(amended) => {
-            cloud.root.remember(&amended.metadata.key(), &amended.metadata.resource_version, amended.clone());
+            cloud.root.remember(
+                &amended.metadata.key(),
+                amended.metadata.resource_version(),
+                amended.clone(),
+            );
             (Arc::new(amended), None)
         }
         Err(failure) => {

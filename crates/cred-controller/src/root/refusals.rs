@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keyturn_clouds::failure::{Cause, Result};
 use keyturn_clouds::secret::{Data, Secret};
-use keyturn_common::rest::Collection;
 use keyturn_common::shell::Shell;
-use keyturn_common::{duration, kinds};
-use serde::de::IgnoredAny;
+use keyturn_common::{apiserver, duration};
+use kube::Api;
+use kube::api::Patch;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -30,8 +30,8 @@ pub async fn guard(
     root: &Data,
     verify: impl Future<Output = Result<()>>,
 ) -> (Result<()>, Duration) {
-    let secrets = Collection::new(&shell.client, kinds::SECRET, &shell.namespace);
-    let stored = match secrets.get::<Secret>(NAME).await {
+    let secrets = Api::<Secret>::namespaced(shell.client.clone(), &shell.namespace);
+    let stored = match secrets.get_opt(NAME).await {
         Ok(stored) => stored,
         Err(error) => return (Err(error.into()), Duration::ZERO),
     };
@@ -52,12 +52,12 @@ pub async fn guard(
     refusals.insert(root.digest(), Refusal { at: Timestamp::now(), message: message.clone() });
     let body = json!({"metadata": {"name": NAME}, "stringData": {KEY: json!(refusals).to_string()}});
     let written = match stored {
-        Some(_) => secrets.patch::<IgnoredAny>(NAME, &body).await,
-        None => secrets.create(&body).await,
+        Some(_) => secrets.patch(NAME, &apiserver::patch_params(), &Patch::Merge(&body)).await,
+        None => apiserver::create(&secrets, &body).await,
     };
     if let Err(error) = written {
         tracing::warn!(
-            error = keyturn_common::rest::describe(&error),
+            error = apiserver::describe(&error),
             "cannot note the refusal; a restart would ask again"
         );
     }

@@ -81,7 +81,7 @@ type Verdict = (bool, Finding);
 /// The Lease of cred-controller, while something other than Keyturn holds it.
 pub fn other_operator(seen: &Observed, now: Now) -> Option<&Sighting> {
     let lease = seen.lease(lease::CRED_CONTROLLER)?;
-    (lease.is_live(now.instant) && !lease.record.is_held_by_keyturn()).then_some(lease)
+    (lease.is_live(now.instant) && !lease.lease.is_held_by_keyturn()).then_some(lease)
 }
 
 pub fn decide(
@@ -160,11 +160,11 @@ fn available(seen: &Observed, previous: &OperatorStatus, settings: &Settings, cl
     // To a process that has just started, every held Lease looks live. One that was last renewed
     // before the outage was reported must change before it ends the outage.
     let left_over = |lease: &Sighting| {
-        let times = lease.record.renewed().zip(outage.and_then(Condition::since));
+        let times = lease.lease.renewed().zip(outage.and_then(Condition::since));
         lease.since <= clock.began() && times.is_some_and(|(renewed, reported)| renewed < reported)
     };
     let led = lease.filter(|lease| !left_over(lease)).is_some_and(|lease| clock.is_live(lease));
-    let patience = 2 * lease.map_or(settings.lease_duration, |lease| lease.record.duration());
+    let patience = 2 * lease.map_or(settings.lease_duration, |lease| lease.lease.duration());
     if !led && clock.has_lasted(&Key::new("", lease::CRED_CONTROLLER), patience, outage.is_some()) {
         let message = format!(
             "cred-controller has no leader: nobody holds Lease {}/{}. Check its pods and their logs.",

@@ -1,7 +1,10 @@
 //! The objects worth collecting for a bug report, few enough that the status stays small.
 
+use keyturn_common::api::config::CloudCredential;
 use keyturn_common::api::operator::RelatedObject;
-use keyturn_common::{Key, kinds, mode};
+use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::{Key, mode};
+use kube::Resource;
 
 use crate::observed::Observed;
 
@@ -15,10 +18,10 @@ pub(super) fn objects(seen: &Observed, home: &str) -> Vec<RelatedObject> {
         group: group.into(),
         resource: resource.into(),
     };
-    let (settings, request) = (kinds::CLOUD_CREDENTIAL, kinds::CREDENTIALS_REQUEST);
+    let (group, plural) = (CredentialsRequest::group(&()), CredentialsRequest::plural(&()));
     let mut objects = vec![
-        object("", kinds::NAMESPACE.plural, "", home),
-        object(settings.group, settings.plural, "", "cluster"),
+        object("", "namespaces", "", home),
+        object(&CloudCredential::group(&()), &CloudCredential::plural(&()), "", "cluster"),
     ];
     if matches!(seen.legacy, Ok(Some(_))) {
         // The Go operator spells this resource in the singular.
@@ -28,7 +31,7 @@ pub(super) fn objects(seen: &Observed, home: &str) -> Vec<RelatedObject> {
     let at_home = |key: &&Key| key.namespace == home;
     let requests =
         keys().filter(at_home).chain(keys().filter(|key| !at_home(key))).take(MOST - objects.len());
-    objects.extend(requests.map(|key| object(request.group, request.plural, &key.namespace, &key.name)));
+    objects.extend(requests.map(|key| object(&group, &plural, &key.namespace, &key.name)));
     objects.sort();
     objects
 }

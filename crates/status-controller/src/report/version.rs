@@ -40,9 +40,9 @@ fn controller(lease: &str) -> Option<String> {
 fn leaders<'a>(seen: &'a Observed, own: &'a str, clock: &mut Clock) -> BTreeMap<&'a str, Option<&'a str>> {
     let mut leaders = BTreeMap::from([(lease::CRED_CONTROLLER, None)]);
     leaders.extend(seen.installed.iter().map(|installed| (installed.lease.as_str(), None)));
-    for lease in seen.leases.iter().filter(|lease| controller(lease.record.name()).is_some()) {
-        if let Some(version) = lease.record.version().filter(|_| clock.is_live(lease)) {
-            leaders.insert(lease.record.name(), Some(version));
+    for lease in seen.leases.iter().filter(|lease| controller(lease.lease.name()).is_some()) {
+        if let Some(version) = lease.lease.version().filter(|_| clock.is_live(lease)) {
+            leaders.insert(lease.lease.name(), Some(version));
         }
     }
     // The watch may not have brought our own acquisition yet.

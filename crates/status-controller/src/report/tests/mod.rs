@@ -111,13 +111,13 @@ impl World {
     }
 
     fn hold(&mut self, name: &str, holder: &str, version: &str, seconds: u64) {
-        let record = json!({
+        let lease = json!({
             "metadata": {"name": name, "annotations": {"keyturn.dev/version": version}},
             "spec": {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": self.now.wall},
         });
-        self.seen.leases.retain(|lease| lease.record.name() != name);
-        let record = serde_json::from_value(record).unwrap();
-        self.seen.leases.push(Arc::new(Sighting { record, since: self.now.instant }));
+        self.seen.leases.retain(|lease| lease.lease.name() != name);
+        let lease = serde_json::from_value(lease).unwrap();
+        self.seen.leases.push(Arc::new(Sighting { lease, since: self.now.instant }));
     }
 
     fn lead(&mut self, name: &str, version: &str, seconds: u64) {
