@@ -29,6 +29,7 @@ pub mod server;
 mod tls;
 pub mod vsphere;
 mod wait;
+pub mod workload;
 
 pub use api_proxy::{ApiProxy, Flow};
 pub use aws::{Aws, AwsKey};

@@ -37,6 +37,18 @@ async fn a_sample_of_faults_breaks_no_promise_on_aws() {
     .await;
 }
 
+/// Not drawn: in each, the write on which the life cycle turns.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_sample_of_faults_breaks_no_promise_with_shards_tokens_or_another_mode() {
+    run::<Aws>(&[
+        "hand-over/patch-request.1/kill-after",
+        "to-tokens/delete-user.1/lost-answer",
+        "default-mode-mint/create-access-key.1/kill-after",
+        "from-manual/patch-secret.1/kill-before",
+    ])
+    .await;
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_sample_of_faults_breaks_no_promise_on_gcp() {
     run::<Gcp>(&[

@@ -18,10 +18,11 @@ pub trait Course {
 
     /// Begins the names of its points.
     const NAME: &str;
-    /// The life cycles that get faults.
-    const LIVES: &[Self::Life];
     /// How long no write must come before a state counts as the end.
     const QUIET: Duration;
+
+    /// The life cycles that get faults.
+    fn lives() -> Vec<Self::Life>;
 
     /// Starts afresh after a breach.
     async fn clear(&mut self);
@@ -71,6 +72,11 @@ pub trait Course {
 
     /// Whether a write to the API server keeps to the life cycle's objects and to Keyturn's own.
     fn check_reach(&self, write: &Call) -> Kept;
+
+    /// What this life cycle demands of its calls taken together.
+    fn check_calls(&self, _: Self::Life, _: &[(Side, Call)]) -> Kept {
+        Ok(())
+    }
 
     /// The facts that the design gives for the end. A clean run must have them, and supplies the others.
     fn designed(life: Self::Life) -> Snapshot;

@@ -85,7 +85,7 @@ pub(super) async fn explore<L: Course>(start: impl AsyncFn() -> L, lanes: usize,
 }
 
 async fn record<L: Course>(lanes: &mut [L], choice: &Choice, report: &RefCell<Report>) -> Recordings<L> {
-    let lives = RefCell::new(L::LIVES.iter().copied().filter(|life| choice.wants(&life_name::<L>(*life))));
+    let lives = RefCell::new(L::lives().into_iter().filter(|life| choice.wants(&life_name::<L>(*life))));
     let next_life = || lives.borrow_mut().next();
     let record = async |lane: &mut L| {
         let mut clean = Vec::new();

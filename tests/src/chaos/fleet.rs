@@ -32,11 +32,20 @@ pub struct Fleet {
     builders: BTreeMap<&'static str, ControllerBuilder>,
     pods: Vec<Pod>,
     release: u32,
+    /// The Lease of the pod that writes to the cloud, which a call there does not tell.
+    pub serving: &'static str,
 }
 
 impl Fleet {
     pub fn new(cluster: &Cluster, proxy_url: String) -> Self {
-        Self { cluster: cluster.clone(), proxy_url, builders: BTreeMap::new(), pods: Vec::new(), release: 0 }
+        Self {
+            cluster: cluster.clone(),
+            proxy_url,
+            builders: BTreeMap::new(),
+            pods: Vec::new(),
+            release: 0,
+            serving: CRED_LEASE,
+        }
     }
 
     /// Says how to start the pods that stand for this Lease.
@@ -111,9 +120,24 @@ impl Fleet {
         Ok(holder.context("the Lease is free")?.0.to_owned())
     }
 
-    /// Kills the pod that has this token, or else the leader of `cred-controller`, and starts it again.
+    /// The Lease that the pod with this token stands for.
+    pub fn lease_of(&self, token_id: &str) -> Option<&'static str> {
+        self.pods.iter().find(|pod| pod.controller.token_id() == token_id).map(|pod| pod.lease)
+    }
+
+    /// Whether a pod that stands for this Lease has the metric above zero.
+    pub async fn reports(&self, lease: &str, selector: &str) -> bool {
+        for Pod { controller, .. } in self.pods.iter().filter(|pod| pod.lease == lease) {
+            if controller.metric(selector).await.is_ok_and(|value| value > 0.0) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Kills the pod that has this token, or else the holder of [`Self::serving`], and starts it again.
     pub async fn crash(&mut self, token_id: &str) {
-        let leader = self.holder(CRED_LEASE).await.unwrap_or_default();
+        let leader = self.holder(self.serving).await.unwrap_or_default();
         let caller = self.pods.iter().position(|pod| pod.controller.token_id() == token_id);
         let index = caller.or_else(|| self.pods.iter().position(|pod| pod.controller.pod_name() == leader));
         let pod = &mut self.pods[index.expect("a write comes from a pod")];

@@ -12,7 +12,6 @@ mod promises;
 mod restarts;
 mod snapshot;
 mod trial;
-mod workload;
 
 pub use self::credentials::{Lane, Life, Subject, explore};
 pub use self::explorer::{Choice, Report};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::workload::{RESTARTER_KEY, WORKLOAD};
+use crate::workload::{RESTARTER_KEY, WORKLOAD};
 use crate::{APP, Call};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

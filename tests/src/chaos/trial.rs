@@ -73,6 +73,7 @@ impl<'a, L: Course> Trial<'a, L> {
         self.lane.prepare(self.life).await;
         let ended = self.watch(point).await;
         let (calls, judgement) = judge(self.lane);
+        let judgement = judgement.and_then(|()| self.lane.check_calls(self.life, &calls));
         let harness = self.lane.harness();
         Side::BOTH.into_iter().for_each(|side| harness.faults(side).clear());
         let end = judgement.and(ended).map_err(|mut breach| {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Lane, Life, Subject};
 use crate::chaos::fleet::RESTARTER_LEASE;
-use crate::chaos::workload::{self, WORKLOAD};
+use crate::workload::{self, WORKLOAD};
 use crate::{APP, Data, REQUEST, condition, object, within};
 
 /// A pod that read the Secret into its environment when it was created.
@@ -32,21 +32,32 @@ impl Deployment {
 }
 
 impl<C: Subject> Lane<C> {
+    /// What tells one credential from another.
+    pub(super) fn credential_id(secret: &Data) -> Option<String> {
+        if C::names_role(secret) { Some("the role".to_owned()) } else { C::key_id(secret) }
+    }
+
+    /// The name and data of the Secret that the request names now, if that is published.
+    pub(super) async fn target_secret(&self) -> Option<(String, Data)> {
+        let published = within(self.patience, || self.published()).await.expect("list Secrets");
+        published.into_iter().find(|(name, _)| *name == self.target)
+    }
+
     /// Tries the published credential and the consumer's against the cloud.
     pub(super) async fn try_credentials(&mut self, life: Life) -> Result<()> {
-        if life == Life::Delete {
+        if !life.end().has_request() {
             return Ok(());
         }
         let published = within(self.patience, || self.published()).await?;
         let promised = !life.begins_empty() || !self.new_keys.is_empty();
         ensure!(!promised || !published.is_empty(), "no Secret is published");
-        let ids = published.iter().filter_map(|(_, data)| C::key_id(data));
+        let ids = published.iter().filter_map(|(_, data)| Self::credential_id(data));
         self.new_keys.extend(ids.filter(|id| Some(id) != self.first_key.as_ref()));
         let consumer = self.consumer.as_ref().filter(|_| !life.begins_empty());
         let held = consumer.map(|consumer| (&consumer.pod, &consumer.holds));
         let mut tried: Vec<&Data> = Vec::new();
         for (name, data) in published.iter().map(|(name, data)| (name, data)).chain(held) {
-            if !tried.contains(&data) {
+            if !tried.contains(&data) && !C::names_role(data) {
                 self.rig.cloud.works(data).await.with_context(|| format!("the cloud refuses {name}"))?;
                 tried.push(data);
             }
@@ -59,10 +70,17 @@ impl<C: Subject> Lane<C> {
         let request = self.rig.get(REQUEST, &self.name).await.unwrap_or_default();
         let rotating = condition(&request, "Rotating");
         let message = rotating["message"].as_str().unwrap_or_default();
-        let is_awaited = self.consumer.as_ref().is_some_and(|consumer| message.contains(&consumer.pod));
+        let waits =
+            ["WaitingForConsumers", "ConsumersStuck"].iter().any(|reason| rotating["reason"] == *reason);
+        let is_awaited = self.consumer.as_ref().is_some_and(|consumer| {
+            message.contains(&consumer.pod) || (waits && consumer.secret != self.target)
+        });
         if self.deployment.is_some() {
             self.roll_out().await;
-        } else if rotating["status"] == "True" && is_awaited {
+        } else if rotating["status"] == "True" && is_awaited && self.target_secret().await.is_some() {
+            if self.state.has_shards() && !self.hand_over(&request).await {
+                return true;
+            }
             // A pod of the publication's own second counts as older than it.
             let past = jiff::Timestamp::now().subsec_millisecond().unsigned_abs();
             tokio::time::sleep(Duration::from_millis((1000 - past).into())).await;
@@ -108,17 +126,12 @@ impl<C: Subject> Lane<C> {
 
     /// Replaces the consumer by one that has read the published Secret, or by none.
     pub(super) async fn replace_consumer(&mut self) {
-        let published = within(self.patience, || self.published()).await.expect("list Secrets").pop();
+        let published = self.target_secret().await;
         let old = self.consumer.take();
         if let Some((secret, holds)) = published {
             let pod = format!("{APP}/{}", self.unique("consumer"));
-            let metadata = self.deployment.as_ref().map_or(json!({}), |Deployment { name, .. }| {
-                let owner = json!({
-                    "apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": true,
-                    "name": format!("{name}-hash"), "uid": name,
-                });
-                json!({"labels": {"app": name}, "ownerReferences": [owner]})
-            });
+            let metadata =
+                self.deployment.as_ref().map_or(json!({}), |owner| workload::pod_metadata(&owner.name));
             let rest = json!({"metadata": metadata, "spec": workload::pod_spec(&secret)});
             self.rig.create(object("Pod", &pod, rest)).await;
             self.consumer = Some(Consumer { pod, secret, holds });

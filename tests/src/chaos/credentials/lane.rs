@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::consumer::{Consumer, Deployment};
 use super::life::{Life, State};
 use super::observation::{self, Foreign};
+use super::shards::{self, SHARDS, Shard};
 use super::{Subject, lateness};
 use crate::chaos::course::Course;
 use crate::chaos::fleet::{CRED_LEASE, RESTARTER_LEASE, STATUS_LEASE};
@@ -22,17 +23,21 @@ use crate::chaos::point::{self, Fault, Side, Write};
 use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
 use crate::chaos::trial::{self, Recording};
-use crate::chaos::workload::{self, MOST_RESTARTS, WORKLOAD};
-use crate::{APP, Call, Data, HOME, PATIENCE, REQUEST, Request, Rig, Rule, eventually, key_of};
+use crate::workload::{self, MOST_RESTARTS, WORKLOAD};
+use crate::{APP, Call, Data, HOME, PATIENCE, REQUEST, Request, Rig, Rule, eventually, key_of, object};
+
+const MAX_OVERLAP: &str = "keyturn.dev/max-overlap";
 
 pub struct Lane<C> {
     pub(super) harness: Harness,
     pub rig: Arc<Rig<C>>,
     /// How long a life cycle may take to reach its end state.
     pub patience: Duration,
-    state: State,
+    pub(super) state: State,
     /// The root in use, and another that works.
     pub(super) roots: [Data; 2],
+    /// The shard that is to have the request, and the other.
+    pub(super) shards: [Shard; 2],
     pub(super) foreign: Foreign,
     pub(super) consumer: Option<Consumer>,
     pub(super) deployment: Option<Deployment>,
@@ -41,6 +46,8 @@ pub struct Lane<C> {
     pub(super) new_keys: BTreeSet<String>,
     /// The name of the request. Each mint has a new one.
     pub(super) name: String,
+    /// The name in its `secretRef`.
+    pub(super) target: String,
     serial: u32,
 }
 
@@ -50,6 +57,9 @@ impl<C: Subject> Lane<C> {
         let mut harness = Harness::start(&rig, rig.cloud.faults().clone()).await;
         // It spares each start the reading of the system's roots.
         let cred = rig.cred_controller().env("SSL_CERT_FILE", rig.cloud_ca_file().display());
+        for shard in SHARDS {
+            harness.fleet.enlist(shard.lease, cred.clone().args(["--shard", shard.name]));
+        }
         harness.fleet.enlist(CRED_LEASE, cred);
         harness.fleet.enlist(STATUS_LEASE, rig.status_controller());
         harness.fleet.enlist(RESTARTER_LEASE, rig.ccm_restarter().args(["--consumers"]));
@@ -57,12 +67,14 @@ impl<C: Subject> Lane<C> {
             roots: [rig.root.clone(), rig.cloud.new_root().await],
             patience: PATIENCE,
             state: State::Absent,
+            shards: SHARDS,
             foreign: Foreign::default(),
             consumer: None,
             deployment: None,
             first_key: None,
             new_keys: BTreeSet::new(),
             name: String::new(),
+            target: String::new(),
             serial: 0,
             harness,
             rig,
@@ -87,6 +99,7 @@ impl<C: Subject> Lane<C> {
             }
         }
         rig.set_mode("Mint").await;
+        self.set_issuer("").await;
         rig.set_root(&self.roots[0]).await;
         self.foreign = Foreign::plant(&rig).await;
         (self.state, self.consumer) = (State::Absent, None);
@@ -108,7 +121,33 @@ impl<C: Subject> Lane<C> {
     }
 
     fn request(&self) -> Request {
-        self.rig.request(&self.name).annotation("keyturn.dev/min-overlap", "0s")
+        Request::new(&self.name, self.rig.cloud.usual_spec()).annotation("keyturn.dev/min-overlap", "0s")
+    }
+
+    /// Takes a new name for the request and its Secret.
+    fn new_request(&mut self) -> Request {
+        self.name = self.unique("trial");
+        self.target = self.name.clone();
+        self.request()
+    }
+
+    async fn rename(&mut self, target: String) {
+        // Once the pod has moved, the former Secret has no consumer in sight and would stay for an hour.
+        let request = self.request().annotation(MAX_OVERLAP, "0s");
+        request.secret(&format!("{APP}/{target}")).apply(&self.rig).await;
+        self.target = target;
+    }
+
+    async fn rotate(&mut self) {
+        let value = self.unique("");
+        self.rig.annotate(REQUEST, &self.name, "keyturn.dev/rotate", value).await;
+    }
+
+    /// With an issuer, mode Manual means tokens.
+    async fn set_issuer(&self, url: &str) {
+        self.rig
+            .apply(object("Authentication", "cluster", json!({"spec": {"serviceAccountIssuer": url}})))
+            .await;
     }
 }
 
@@ -116,9 +155,13 @@ impl<C: Subject> Course for Lane<C> {
     type Life = Life;
 
     const NAME: &str = C::NAME;
-    const LIVES: &[Life] = &Life::ALL;
     /// Longer than a controller's first retry takes to come.
     const QUIET: Duration = Duration::from_secs(1);
+
+    fn lives() -> Vec<Life> {
+        let own: &[Life] = if C::STANDS_FOR_ALL { &Life::ON_ONE_CLOUD } else { &[] };
+        [&Life::ON_EVERY_CLOUD, own].concat()
+    }
 
     async fn clear(&mut self) {
         self.reset().await;
@@ -132,14 +175,22 @@ impl<C: Subject> Course for Lane<C> {
         &mut self.patience
     }
 
-    /// `rotate` covers the writes of `cred-controller`, so with the restarter only the restarter's get faults.
     fn explores(life: Life, write: &Write) -> bool {
-        life != Life::RotateAndRestart || write.kind.ends_with("-state") || write.kind.contains(WORKLOAD)
+        match life {
+            // `rotate` covers the writes of `cred-controller`.
+            Life::RotateAndRestart => write.kind.ends_with("-state") || write.kind.contains(WORKLOAD),
+            // The other life cycles cover the same Events.
+            _ if Life::ON_ONE_CLOUD.contains(&life) => !write.is_event(),
+            _ => true,
+        }
     }
 
     /// A write to the API server gets one of the three errors, and a write to the cloud gets all.
     fn meets(life: Life, write: &Write, fault: Fault) -> bool {
+        let is_repeat = write.side == Side::Cloud && Life::ON_ONE_CLOUD.contains(&life);
         match fault {
+            // The other life cycles make the same calls to the cloud, and meet these there.
+            Fault::Conflict | Fault::Throttled | Fault::ShownLate if is_repeat => false,
             // To a create, 409 would be the lie that the object exists.
             Fault::Conflict if write.creates() => false,
             Fault::Conflict | Fault::ServerError | Fault::Throttled => {
@@ -147,7 +198,12 @@ impl<C: Subject> Course for Lane<C> {
             }
             Fault::ApiRestart => matches!(
                 life,
-                Life::Mint | Life::Rotate | Life::RotateAndRestart | Life::ToPassthrough | Life::Delete
+                Life::Mint
+                    | Life::Rotate
+                    | Life::RotateAndRestart
+                    | Life::ToPassthrough
+                    | Life::Delete
+                    | Life::HandOver
             ),
             _ => true,
         }
@@ -168,11 +224,14 @@ impl<C: Subject> Course for Lane<C> {
 
     async fn prepare(&mut self, life: Life) {
         match life {
-            Life::Restart | Life::StartReporting => self.harness.fleet.remove_standbys(CRED_LEASE).await,
+            Life::Restart | Life::StartReporting | Life::ToDefaultMode | Life::InManual => {
+                self.harness.fleet.remove_standbys(CRED_LEASE).await
+            }
             Life::Version | Life::StopReporting => {}
             _ => self.harness.fleet.ensure_standby(CRED_LEASE).await,
         }
-        self.first_key = self.consumer.as_ref().and_then(|consumer| C::key_id(&consumer.holds));
+        self.harness.fleet.serving = if self.state.has_shards() { self.shards[0].lease } else { CRED_LEASE };
+        self.first_key = self.consumer.as_ref().and_then(|consumer| Self::credential_id(&consumer.holds));
         self.new_keys.clear();
         self.deployment.iter_mut().for_each(|deployment| deployment.new_rollouts = 0);
     }
@@ -180,25 +239,43 @@ impl<C: Subject> Course for Lane<C> {
     async fn begin(&mut self, life: Life) {
         let rig = self.rig.clone();
         match life {
-            Life::Mint => {
-                self.name = self.unique("trial");
-                self.request().apply(&rig).await;
+            Life::Mint | Life::DefaultModeMint => drop(self.new_request().apply(&rig).await),
+            Life::ShardMint => {
+                drop(self.new_request().label(shards::LABEL, self.shards[0].name).apply(&rig).await)
             }
             Life::Edit => {
                 let request = self.request().spec("providerSpec", rig.cloud.edited_spec());
                 request.annotation("keyturn.dev/secret-labels", r#"{"edited": "true"}"#).apply(&rig).await;
             }
-            Life::Rename => {
-                drop(self.request().secret(&format!("{APP}/{}-renamed", self.name)).apply(&rig).await)
-            }
-            Life::Undo => drop(self.request().apply(&rig).await),
-            Life::Rotate | Life::RotateAndRestart => {
-                let value = self.unique("");
-                rig.annotate(REQUEST, &self.name, "keyturn.dev/rotate", value).await;
+            Life::Rename => self.rename(format!("{}-renamed", self.name)).await,
+            Life::Undo => self.rename(self.name.clone()).await,
+            Life::Rotate | Life::RotateAndRestart | Life::DefaultModeRotate => self.rotate().await,
+            Life::HandOver => {
+                // The label follows once the rotation waits for the pod.
+                self.shards.swap(0, 1);
+                self.rotate().await;
             }
             Life::Revoke => rig.delete("Secret", &format!("{APP}/{}", self.name)).await,
             Life::ToPassthrough => rig.set_mode("Passthrough").await,
-            Life::ToMint => rig.set_mode("Mint").await,
+            Life::ToMint | Life::FromManual | Life::FromDefaultMode => rig.set_mode("Mint").await,
+            Life::ToTokens => {
+                self.set_issuer(&rig.issuer().url).await;
+                rig.set_mode("Manual").await;
+            }
+            Life::FromTokens => {
+                rig.set_mode("Mint").await;
+                self.set_issuer("").await;
+            }
+            Life::ToManual => rig.set_mode("Manual").await,
+            Life::InManual => {
+                self.rotate().await;
+                self.harness.fleet.replace(&[CRED_LEASE]).await;
+            }
+            Life::ToDefaultMode => {
+                // Nothing shows that a leader has seen this change, but a new one cannot miss it.
+                rig.set_mode("").await;
+                self.harness.fleet.replace(&[CRED_LEASE]).await;
+            }
             Life::NewRoot => {
                 self.roots.swap(0, 1);
                 rig.set_root(&self.roots[0]).await;
@@ -209,7 +286,19 @@ impl<C: Subject> Course for Lane<C> {
             Life::StopReporting => self.harness.fleet.end_all(STATUS_LEASE),
             Life::StartFollowing => self.start_following().await,
             Life::StopFollowing => self.stop_following().await,
-            Life::Delete => rig.delete(REQUEST, &self.name).await,
+            Life::StartShards => {
+                for shard in SHARDS {
+                    self.harness.fleet.add(shard.lease).await;
+                }
+            }
+            Life::StopShards => {
+                for shard in SHARDS {
+                    self.harness.fleet.remove(shard.lease).await;
+                }
+            }
+            Life::Delete | Life::ShardDelete | Life::DefaultModeDelete => {
+                rig.delete(REQUEST, &self.name).await
+            }
         }
     }
 
@@ -236,6 +325,16 @@ impl<C: Subject> Course for Lane<C> {
         Promise::untouched_unless(allowed || self.deployment.as_ref().is_some_and(is_restart), write)
     }
 
+    fn check_calls(&self, life: Life, calls: &[(Side, Call)]) -> Kept {
+        match life {
+            Life::ShardMint | Life::HandOver | Life::ShardDelete => self.check_one_shard_writes(life, calls),
+            Life::InManual => calls.iter().filter(|(_, call)| call.write).try_for_each(|(_, write)| {
+                Promise::untouched_unless(["leases", "events"].contains(&point::resource(write)), write)
+            }),
+            _ => Ok(()),
+        }
+    }
+
     fn designed(life: Life) -> Snapshot {
         observation::designed(life)
     }
@@ -251,8 +350,11 @@ impl<C: Subject> Course for Lane<C> {
     async fn finish(&mut self, life: Life) -> Kept {
         self.try_credentials(life).await.map_err(|error| Promise::CredentialWorks.broken(error))?;
         let held = self.consumer.as_ref().map(|consumer| (consumer.secret.clone(), consumer.holds.clone()));
-        if self.published().await.expect("list Secrets").pop() != held {
+        if self.target_secret().await != held {
             self.replace_consumer().await;
+        }
+        if life == Life::Undo {
+            self.rig.annotate(REQUEST, &self.name, MAX_OVERLAP, Value::Null).await;
         }
         self.state = life.end();
         Ok(())

@@ -12,6 +12,18 @@ pub enum State {
     Reported,
     /// Minted, with `ccm-restarter` following the consumer.
     Followed,
+    /// Two shards run, first with no request and then with one that a shard has minted.
+    ShardsIdle,
+    Sharded,
+    /// In mode `""`, likewise.
+    DefaultModeIdle,
+    DefaultModeMinted,
+    /// The Secret names a role, and there is no identity.
+    Tokens,
+    /// Minted, and then put in mode Manual.
+    Manual,
+    /// The same, with a `rotate` value that is not answered.
+    ManualOwing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,17 +40,32 @@ pub enum Life {
     Version,
     Delete,
     RotateAndRestart,
+    ShardMint,
+    HandOver,
+    ToTokens,
+    FromTokens,
+    DefaultModeMint,
+    DefaultModeRotate,
+    ToManual,
+    InManual,
+    FromManual,
     // These only lead from one state to another, and get no faults.
     Undo,
     StartReporting,
     StopReporting,
     StartFollowing,
     StopFollowing,
+    StartShards,
+    ShardDelete,
+    StopShards,
+    ToDefaultMode,
+    DefaultModeDelete,
+    FromDefaultMode,
 }
 
 impl Life {
-    /// Those that need no restarter.
-    pub const EXPLORED: [Self; 11] = [
+    /// These and [`Self::ON_ONE_CLOUD`] get faults.
+    pub(super) const ON_EVERY_CLOUD: [Self; 12] = [
         Self::Mint,
         Self::Edit,
         Self::Rename,
@@ -50,37 +77,54 @@ impl Life {
         Self::Restart,
         Self::Version,
         Self::Delete,
+        Self::RotateAndRestart,
     ];
 
-    /// All that get faults.
-    pub(super) const ALL: [Self; 12] = {
-        let mut all = [Self::RotateAndRestart; 12];
-        all.split_at_mut(Self::EXPLORED.len()).0.copy_from_slice(&Self::EXPLORED);
-        all
-    };
-
-    pub fn name(self) -> String {
-        crate::chaos::point::name(self)
-    }
+    /// Those in which the cloud makes no difference, so that one cloud runs them for all.
+    pub(super) const ON_ONE_CLOUD: [Self; 9] = [
+        Self::ShardMint,
+        Self::HandOver,
+        Self::ToTokens,
+        Self::FromTokens,
+        Self::DefaultModeMint,
+        Self::DefaultModeRotate,
+        Self::ToManual,
+        Self::InManual,
+        Self::FromManual,
+    ];
 
     pub(super) fn start(self) -> State {
         match self {
-            Self::Mint => State::Absent,
+            Self::Mint | Self::StartShards | Self::ToDefaultMode => State::Absent,
             Self::NewRoot | Self::ToMint => State::Copied,
             Self::Version => State::Reported,
             Self::RotateAndRestart => State::Followed,
+            Self::ShardMint | Self::StopShards => State::ShardsIdle,
+            Self::HandOver | Self::ShardDelete => State::Sharded,
+            Self::DefaultModeMint | Self::FromDefaultMode => State::DefaultModeIdle,
+            Self::DefaultModeRotate | Self::DefaultModeDelete => State::DefaultModeMinted,
+            Self::FromTokens => State::Tokens,
+            Self::InManual => State::Manual,
+            Self::FromManual => State::ManualOwing,
             _ => State::Minted,
         }
     }
 
     pub(super) fn end(self) -> State {
         match self {
-            Self::Delete => State::Absent,
+            Self::Delete | Self::StopShards | Self::FromDefaultMode => State::Absent,
             Self::Edit => State::Edited,
             Self::Rename => State::Renamed,
             Self::ToPassthrough | Self::NewRoot => State::Copied,
             Self::Version | Self::StartReporting => State::Reported,
             Self::RotateAndRestart | Self::StartFollowing => State::Followed,
+            Self::StartShards | Self::ShardDelete => State::ShardsIdle,
+            Self::ShardMint | Self::HandOver => State::Sharded,
+            Self::ToDefaultMode | Self::DefaultModeDelete => State::DefaultModeIdle,
+            Self::DefaultModeMint | Self::DefaultModeRotate => State::DefaultModeMinted,
+            Self::ToTokens => State::Tokens,
+            Self::ToManual => State::Manual,
+            Self::InManual => State::ManualOwing,
             _ => State::Minted,
         }
     }
@@ -96,29 +140,67 @@ impl Life {
                 | Self::ToPassthrough
                 | Self::NewRoot
                 | Self::ToMint
+                | Self::ShardMint
+                | Self::HandOver
+                | Self::ToTokens
+                | Self::FromTokens
+                | Self::DefaultModeMint
+                | Self::DefaultModeRotate
+                | Self::FromManual
         )
     }
 
     /// Whether the user has given up the credential that there was, if there was one.
     pub(super) fn begins_empty(self) -> bool {
-        matches!(self, Self::Mint | Self::Revoke | Self::Delete)
+        self == Self::Revoke || !self.start().has_request() || !self.end().has_request()
     }
 }
 
 impl State {
-    /// The next move towards `goal`. Every way leads through [`Self::Minted`].
+    pub(super) fn has_request(self) -> bool {
+        !matches!(self, Self::Absent | Self::ShardsIdle | Self::DefaultModeIdle)
+    }
+
+    pub(super) fn has_shards(self) -> bool {
+        matches!(self, Self::ShardsIdle | Self::Sharded)
+    }
+
+    /// Whether `credentialsMode` is Manual, as it is for tokens too.
+    pub(super) fn is_manual(self) -> bool {
+        matches!(self, Self::Tokens | Self::Manual | Self::ManualOwing)
+    }
+
+    fn is_default_mode(self) -> bool {
+        matches!(self, Self::DefaultModeIdle | Self::DefaultModeMinted)
+    }
+
+    /// The next move towards `goal`. Shards and mode `""` branch off [`Self::Absent`], and all else
+    /// off [`Self::Minted`].
     pub(super) fn towards(self, goal: Self) -> Option<Life> {
         Some(match (self, goal) {
             _ if self == goal => return None,
+            (Self::Absent, _) if goal.has_shards() => Life::StartShards,
+            (Self::Absent, _) if goal.is_default_mode() => Life::ToDefaultMode,
             (Self::Absent, _) => Life::Mint,
+            (Self::ShardsIdle, Self::Sharded) => Life::ShardMint,
+            (Self::ShardsIdle, _) => Life::StopShards,
+            (Self::Sharded, _) => Life::ShardDelete,
+            (Self::DefaultModeIdle, Self::DefaultModeMinted) => Life::DefaultModeMint,
+            (Self::DefaultModeIdle, _) => Life::FromDefaultMode,
+            (Self::DefaultModeMinted, _) => Life::DefaultModeDelete,
             (Self::Copied, _) => Life::ToMint,
+            (Self::Tokens, _) => Life::FromTokens,
+            (Self::Manual, _) => Life::InManual,
+            (Self::ManualOwing, _) => Life::FromManual,
             (Self::Reported, _) => Life::StopReporting,
             (Self::Followed, _) => Life::StopFollowing,
             (Self::Edited | Self::Renamed, _) => Life::Undo,
-            (_, Self::Absent) => Life::Delete,
-            (_, Self::Copied) => Life::ToPassthrough,
-            (_, Self::Followed) => Life::StartFollowing,
-            (Self::Minted, _) => Life::StartReporting,
+            (Self::Minted, Self::Copied) => Life::ToPassthrough,
+            (Self::Minted, Self::Tokens) => Life::ToTokens,
+            (Self::Minted, Self::Manual | Self::ManualOwing) => Life::ToManual,
+            (Self::Minted, Self::Followed) => Life::StartFollowing,
+            (Self::Minted, Self::Reported) => Life::StartReporting,
+            (Self::Minted, _) => Life::Delete,
         })
     }
 }

@@ -5,6 +5,7 @@ mod lane;
 mod lateness;
 mod life;
 mod observation;
+mod shards;
 mod subject;
 
 pub use self::lane::Lane;

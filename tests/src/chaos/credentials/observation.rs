@@ -7,11 +7,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::life::State;
+use super::shards::{CLAIM, SHARDS};
 use super::{Lane, Life, Subject};
 use crate::chaos::fleet::CRED_LEASE;
 use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
-use crate::chaos::workload::{self, RESTARTER_KEY};
+use crate::workload::{self, RESTARTER_KEY};
 use crate::{APP, Data, HOME, Identity, REQUEST, Rig, data_of};
 
 const HAND_MADE: &str = "hand-made";
@@ -56,7 +57,16 @@ impl<C: Subject> Lane<C> {
     }
 
     pub(super) async fn snapshot(&self, end: State) -> Kept<Snapshot> {
-        let is_led = self.harness.fleet.is_led(CRED_LEASE, "keyturn_cloud_calls_total").await?;
+        let fleet = &self.harness.fleet;
+        // In mode Manual a leader may have no call to make.
+        let work = if end.is_manual() { "keyturn_reconciles_total" } else { "keyturn_cloud_calls_total" };
+        let is_led = fleet.is_led(CRED_LEASE, work).await?;
+        let is_manual = matches!(end, State::Manual | State::ManualOwing)
+            && fleet.reports(CRED_LEASE, r#"cco_credentials_mode{mode="manual"}"#).await;
+        let mut shards_led = 0;
+        for shard in SHARDS {
+            shards_led += usize::from(fleet.reports(shard.lease, "keyturn_leader").await);
+        }
         let list = async |kind, namespace| self.rig.list(kind, namespace).await.expect("list objects");
         let (mut identities, grants) = (self.rig.cloud.identities().await, self.rig.cloud.grants().await);
         let mut secrets = list("Secret", APP).await;
@@ -72,6 +82,7 @@ impl<C: Subject> Lane<C> {
                 .replace(&self.name, "REQUEST")
         };
         let holder = |secret: &Value| match C::key_id(&data_of(secret)) {
+            _ if C::names_role(&data_of(secret)) => "the role",
             id if id == C::key_id(&self.roots[0]) => "the root",
             Some(id) if identities.iter().any(|identity| identity.keys.contains(&id)) => "its own key",
             _ => "something else",
@@ -95,6 +106,10 @@ impl<C: Subject> Lane<C> {
                 "conditions": true_conditions(request),
                 "names an identity": !named.is_empty(),
                 "finalizers": metadata["finalizers"],
+                "claimed by": match metadata["annotations"][CLAIM].as_str() {
+                    Some(shard) if shard == self.shards[0].name => Some("its shard"),
+                    other => other,
+                },
             })
         };
         let operators = if end == State::Reported { list("ClusterOperator", "").await } else { Vec::new() };
@@ -124,6 +139,8 @@ impl<C: Subject> Lane<C> {
             ("rollouts", self.deployment.as_ref().map_or(0, |deployment| deployment.new_rollouts).into()),
             ("new credentials", self.new_keys.len().into()),
             ("a leader is at work", is_led.into()),
+            ("the leader knows of mode Manual", is_manual.into()),
+            ("shards that lead", shards_led.into()),
         ]))
     }
 
@@ -151,13 +168,20 @@ impl<C: Subject> Lane<C> {
 
 pub fn designed(life: Life) -> Snapshot {
     let state = life.end();
-    let (exists, minted) = (state != State::Absent, !matches!(state, State::Absent | State::Copied));
+    let exists = state.has_request();
+    let minted = exists && !matches!(state, State::Copied | State::Tokens);
+    let holds = match state {
+        State::Copied => "the root",
+        State::Tokens => "the role",
+        _ => "its own key",
+    };
     let only_if = |present: bool, value: Value| json!(Vec::from_iter(present.then_some(value)));
     let request = json!({
         "provisioned": true,
         "conditions": [],
         "names an identity": minted,
         "finalizers": ["cloudcredential.openshift.io/deprovision"],
+        "claimed by": state.has_shards().then_some("its shard"),
     });
     let facts = Snapshot::default().with([
         ("keys of each identity", only_if(minted, json!(1))),
@@ -166,7 +190,7 @@ pub fn designed(life: Life) -> Snapshot {
             "Secrets",
             only_if(exists, json!(if state == State::Renamed { "REQUEST-renamed" } else { "REQUEST" })),
         ),
-        ("Secrets hold", only_if(exists, json!(if minted { "its own key" } else { "the root" }))),
+        ("Secrets hold", only_if(exists, json!(holds))),
         ("Secrets are edited", json!(state == State::Edited)),
         ("requests", only_if(exists, request)),
         ("root's mode", json!(if state == State::Copied { "passthrough" } else { "mint" })),
@@ -178,6 +202,8 @@ pub fn designed(life: Life) -> Snapshot {
         ("rollouts", json!(usize::from(life == Life::RotateAndRestart))),
         ("new credentials", json!(usize::from(life.publishes()))),
         ("a leader is at work", json!(true)),
+        ("the leader knows of mode Manual", json!(matches!(state, State::Manual | State::ManualOwing))),
+        ("shards that lead", json!(if state.has_shards() { SHARDS.len() } else { 0 })),
     ]);
     facts.with((!minted).then(|| ("grants", json!([]))))
 }

@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::chaos::point::Fault;
 use crate::{Aws, Call, Cloud, Data, Gcp, OpenStack, aws, gcp, openstack};
 
+const AWS_ROLE: &str = "arn:aws:iam::123456789012:role/trial";
+
 #[async_trait]
 pub trait Subject: Cloud + Sized + 'static {
     /// Begins the names of its fault points.
@@ -18,9 +20,21 @@ pub trait Subject: Cloud + Sized + 'static {
     const UNKNOWN_KEY: (u16, &str);
     /// The code of its 404 for an identity that it does not show yet, if identities are objects there.
     const UNKNOWN_IDENTITY: Option<&str>;
+    /// Whether it also runs the life cycles in which the cloud makes no difference.
+    const STANDS_FOR_ALL: bool = false;
 
     /// The cloud, with an identity in it that belongs to someone else.
     async fn populated() -> Self;
+
+    /// The `providerSpec` of each request. Where token mode is explored, it serves for that too.
+    fn usual_spec(&self) -> Value {
+        self.provider_spec()
+    }
+
+    /// Whether the Secret has the form for tokens, which only a pod can try.
+    fn names_role(_: &Data) -> bool {
+        false
+    }
 
     /// A `providerSpec` that drops one permission of the usual one and adds another, where it has any.
     fn edited_spec(&self) -> Value;
@@ -39,6 +53,7 @@ impl Subject for Aws {
     const API_ERROR: Fault = Fault::Conflict;
     const UNKNOWN_KEY: (u16, &str) = (403, "InvalidClientTokenId");
     const UNKNOWN_IDENTITY: Option<&str> = Some("NoSuchEntity");
+    const STANDS_FOR_ALL: bool = true;
 
     async fn populated() -> Self {
         let (cloud, user) = (Self::start().await, format!("{}-stranger", crate::CLUSTER_NAME));
@@ -46,6 +61,17 @@ impl Subject for Aws {
         cloud.set_policy(&user, &[aws::allow(&["s3:*"])]).await;
         cloud.create_key(&user).await;
         cloud
+    }
+
+    fn usual_spec(&self) -> Value {
+        let mut spec = self.provider_spec();
+        spec["stsIAMRoleARN"] = AWS_ROLE.into();
+        spec
+    }
+
+    fn names_role(secret: &Data) -> bool {
+        let has_only_role = |file: &String| file.contains(AWS_ROLE) && !file.contains("access_key");
+        secret.len() == 1 && secret.get("credentials").is_some_and(has_only_role)
     }
 
     fn edited_spec(&self) -> Value {

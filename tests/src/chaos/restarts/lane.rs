@@ -15,7 +15,7 @@ use crate::chaos::point;
 use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
 use crate::chaos::trial::{self, Recording};
-use crate::chaos::workload::{self, WORKLOAD};
+use crate::workload::{self, WORKLOAD};
 use crate::{APP, ApiProxy, Call, Cluster, Controller, Faults, PATIENCE, eventually};
 
 /// The first is the one that changes.
@@ -123,9 +123,12 @@ impl Course for RestarterLane {
     type Life = Life;
 
     const NAME: &str = Self::NAME;
-    const LIVES: &[Life] = &Life::EXPLORED;
     /// Longer than the second for which the restarter lets a change come to rest.
     const QUIET: Duration = Duration::from_millis(1500);
+
+    fn lives() -> Vec<Life> {
+        Life::EXPLORED.into()
+    }
 
     async fn clear(&mut self) {
         self.reset().await;

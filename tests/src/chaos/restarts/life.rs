@@ -1,7 +1,7 @@
 //! The life cycles of a followed workload, and what each needs before it can start.
 
 use crate::APP;
-use crate::chaos::workload::MOST_RESTARTS;
+use crate::workload::MOST_RESTARTS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RestarterLife {

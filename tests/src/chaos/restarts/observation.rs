@@ -9,7 +9,7 @@ use crate::APP;
 use crate::chaos::fleet::RESTARTER_LEASE;
 use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
-use crate::chaos::workload::{self, RESTARTER_KEY, WORKLOAD};
+use crate::workload::{self, RESTARTER_KEY, WORKLOAD};
 
 const OLD_PODS: &str = "pods from before";
 const ROLLOUTS: &str = "edits of the template";

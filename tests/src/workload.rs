@@ -1,4 +1,4 @@
-//! The workloads that `ccm-restarter` follows in a trial, and its state as seen from outside.
+//! The workloads that `ccm-restarter` follows in a test, and its state as seen from outside.
 
 use serde_json::{Value, json};
 
@@ -22,6 +22,15 @@ pub fn manifest(kind: &str, name: &str, replicas: usize, secret: &str) -> Value 
     let template = json!({"metadata": {"labels": labels}, "spec": pod_spec(secret)});
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
     object(kind, &format!("{APP}/{name}"), json!({"spec": spec}))
+}
+
+/// The metadata of a pod of this Deployment, where no controller manager makes any.
+pub fn pod_metadata(deployment: &str) -> Value {
+    let owner = json!({
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": true,
+        "name": format!("{deployment}-hash"), "uid": deployment,
+    });
+    json!({"labels": {"app": deployment}, "ownerReferences": [owner]})
 }
 
 /// The ConfigMaps that hold the restarter's records.
