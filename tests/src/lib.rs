@@ -26,6 +26,7 @@ pub mod prometheus;
 mod reaper;
 mod rig;
 pub mod server;
+pub mod stored;
 mod tls;
 pub mod vsphere;
 mod wait;

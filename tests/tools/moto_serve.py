@@ -4,6 +4,7 @@ Usage: moto_serve.py PORT REGION
 
 moto keeps the state, checks signatures and policy syntax, and renders the answers. A call with the
 header X-Testbed-Admin skips authentication. /testbed returns the users as JSON and takes settings.
+/testbed/keys returns a user's keys with their secrets, after adding any that it is given.
 """
 
 import io
@@ -15,6 +16,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from html import escape, unescape
 from typing import Any
 
@@ -222,12 +224,26 @@ def describe(user: Any) -> dict[str, Any]:
     }
 
 
+def exchange_keys(user: str, add: list[dict[str, str]]) -> list[dict[str, str]]:
+    for given in add:
+        key = IAM.get_user(user).create_access_key("AKIA")
+        key.access_key_id, key.secret_access_key = given["id"], given["secret"]
+        key.create_date = datetime.fromisoformat(given["created"].removesuffix("Z"))
+        IAM.access_keys[key.access_key_id] = key
+    return [
+        {"id": key.access_key_id, "secret": key.secret_access_key, "created": f"{key.create_date:%FT%TZ}"}
+        for key in IAM.get_user(user).access_keys
+    ]
+
+
 def answer(environ: dict[str, Any]) -> Response:
     body = environ["testbed.body"] = Request(environ).get_data()
     environ["wsgi.input"] = io.BytesIO(body)
     if environ["PATH_INFO"] == "/testbed":
         vars(SETTINGS).update(json.loads(body or "{}"))
         return Response(json.dumps([describe(IAM.users[name]) for name in sorted(IAM.users)]))
+    if environ["PATH_INFO"] == "/testbed/keys":
+        return Response(json.dumps(exchange_keys(**json.loads(body))))
     try:
         response = Response.from_app(MOTO, environ, buffered=True)
     except AwsError as error:

@@ -5,6 +5,7 @@
 mod client;
 mod front;
 mod roles;
+mod saved;
 mod users;
 
 use std::collections::BTreeSet;
@@ -21,6 +22,7 @@ use tempfile::TempDir;
 
 pub use self::client::{AwsKey, outcome, xml_field};
 use self::front::{Front, Query};
+pub use self::saved::{SavedKey, SavedUser};
 pub use self::users::User;
 use crate::{Ca, Cloud, Data, Faults, Identity, PATIENCE, Port, Process, Server, http_client, paths};
 
