@@ -14,6 +14,7 @@ use tracing::Instrument;
 use tracing::field::Empty;
 
 use crate::client::CloudHttp;
+use crate::client::bundle::Bundle;
 use crate::failure::{Cause, Failure, Result};
 
 const ATTEMPTS: u32 = 4;
@@ -37,6 +38,11 @@ pub struct Calls {
 impl Calls {
     pub fn new(http: CloudHttp) -> Self {
         Self { http, pace: Arc::new(Mutex::new(Pace { gap: Duration::ZERO, next: Instant::now() })) }
+    }
+
+    /// The same client and pace, trusting one more bundle, such as the one that comes with a root.
+    pub(crate) fn trusting(&self, extra: Bundle) -> Self {
+        Self { http: self.http.trusting(extra), pace: self.pace.clone() }
     }
 
     /// Makes one call. `attempt` sends it through [`Self::http`] and interprets the answer.

@@ -36,7 +36,11 @@ pub enum Cause {
     Passing,
     /// There is no way to the cloud at all.
     Unreachable,
-    /// Any other refusal, such as a quota.
+    /// A limit on a size or a number is reached.
+    OverLimit,
+    /// It cannot be deleted while something is attached to it.
+    InUse,
+    /// Any other refusal.
     Other,
 
     RootMissing,
@@ -112,7 +116,7 @@ impl From<client::Failure> for Failure {
     fn from(failure: client::Failure) -> Self {
         let cause = match failure {
             client::Failure::Unreachable(_) => Cause::Unreachable,
-            client::Failure::Broken(_) => Cause::Passing,
+            client::Failure::Broken(_) | client::Failure::Untrusted(_) => Cause::Passing,
             client::Failure::NotLeader => Cause::Outdated,
         };
         cause.because(failure.to_string())

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::calls::Calls;
-use crate::client::{CloudHttp, Effect};
+use crate::client::Effect;
 use crate::failure::{Cause, Failure, Result};
 
 /// Has no `Debug`, since it may hold a secret.
@@ -71,19 +71,8 @@ impl Request {
         operation: &'static str,
         refusal: impl Fn(&Answer) -> Failure,
     ) -> Result<Answer> {
-        self.send_via(calls, &calls.http, operation, refusal).await
-    }
-
-    /// Like [`Self::send`], through a client that trusts more.
-    pub async fn send_via(
-        &self,
-        calls: &Calls,
-        client: &CloudHttp,
-        operation: &'static str,
-        refusal: impl Fn(&Answer) -> Failure,
-    ) -> Result<Answer> {
         let attempt = || async {
-            let (head, body) = client.send(self.effect, self.build()?).await?.into_parts();
+            let (head, body) = calls.http.send(self.effect, self.build()?).await?.into_parts();
             let answer = Answer { operation, status: head.status, headers: head.headers, body };
             if answer.status.is_success() { Ok(answer) } else { Err(refusal(&answer)) }
         };
@@ -128,6 +117,11 @@ impl Answer {
     /// The body, or null if it is not JSON. For picking an error's code and message.
     pub fn value(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
+    /// `error.message`, where Google and Keystone put theirs. It may quote a secret.
+    pub fn error_message(&self) -> String {
+        self.value()["error"]["message"].as_str().unwrap_or_default().to_owned()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

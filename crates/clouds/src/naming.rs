@@ -3,8 +3,8 @@
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::digest;
 
-use super::Cluster;
 use crate::failure::{Cause, Failure, Result};
+use crate::traits::Cluster;
 
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 pub const SUFFIX_LENGTH: usize = 5;
@@ -58,7 +58,7 @@ pub fn taken(identity: &str, owner: &str) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tests::request;
+    use crate::fixtures::request;
 
     #[test]
     fn the_suffix_is_fixed_and_tells_namespaces_apart() {

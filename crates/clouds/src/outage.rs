@@ -16,7 +16,7 @@ impl Outage {
     }
 
     /// A request's own check, which passes if the cloud is out of reach.
-    pub async fn excuse(&self, check: impl Future<Output = Result<()>>) -> Result<()> {
+    pub async fn check_if_reachable(&self, check: impl Future<Output = Result<()>>) -> Result<()> {
         if self.0.load(Relaxed) { Ok(()) } else { check.await.unless(Cause::Unreachable).map(drop) }
     }
 }
@@ -28,12 +28,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_request_is_excused_at_once_and_only_while_the_cloud_is_out_of_reach() {
+    fn a_check_is_skipped_at_once_and_only_while_the_cloud_is_out_of_reach() {
         let (outage, failed) = (Outage::default(), |cause: Cause| Err(cause.because("x")));
-        let checked = |cause| outage.excuse(async move { failed(cause) }).now_or_never();
+        let checked = |cause| outage.check_if_reachable(async move { failed(cause) }).now_or_never();
         assert_eq!(checked(Cause::Unreachable), Some(Ok(())));
         assert_eq!(outage.note(failed(Cause::Unreachable)), failed(Cause::Unreachable));
-        assert_eq!(outage.excuse(std::future::pending()).now_or_never(), Some(Ok(())));
+        assert_eq!(outage.check_if_reachable(std::future::pending()).now_or_never(), Some(Ok(())));
         assert!(outage.note(failed(Cause::Passing)).is_err());
         assert_eq!(checked(Cause::Denied), Some(failed(Cause::Denied)));
     }

@@ -1,17 +1,18 @@
 //! Secrets, with values that cannot be printed by accident.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use keyturn_common::api::Meta;
 use keyturn_common::api::request::OWNER_LABEL;
 use keyturn_common::{Key, digest};
+use secrecy::{ExposeSecret, SecretSlice};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::failure::{Cause, Result};
+use crate::values;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, kube::Resource)]
 #[resource(inherit = k8s_openapi::api::core::v1::Secret)]
@@ -27,31 +28,43 @@ impl Secret {
     }
 }
 
-/// The keys and values of a Secret. `Debug` shows the keys alone.
-#[derive(Clone, Default, PartialEq)]
-pub struct Data(BTreeMap<String, Vec<u8>>);
+/// The keys and values of a Secret. `Debug` shows no value, and each is wiped when it is dropped.
+#[derive(Clone, Debug, Default)]
+pub struct Data(BTreeMap<String, SecretSlice<u8>>);
 
 impl Data {
     pub fn get(&self, key: &str) -> Option<&[u8]> {
-        self.0.get(key).map(Vec::as_slice)
+        self.0.get(key).map(ExposeSecret::expose_secret)
     }
 
-    /// The value without a BOM or surrounding white space, if that is text and not empty.
-    pub fn text(&self, key: &str) -> Option<&str> {
-        let text = std::str::from_utf8(self.get(key)?).ok()?;
-        Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty())
+    /// The text of a key that a root must have, and that must not be blank.
+    pub fn untrimmed(&self, key: &str) -> Result<String> {
+        match values::decode(self.get(key).unwrap_or_default()) {
+            None => Err(values::malformed(key, "is not UTF-8 text")),
+            Some(text) if text.trim().is_empty() => {
+                Err(Cause::RootIncomplete.because(format!("key {key} is missing or empty")))
+            }
+            Some(text) => Ok(text),
+        }
     }
 
-    /// Like [`Self::text`], for a key that a root must have.
-    pub fn required(&self, key: &str) -> Result<&str> {
-        self.text(key).ok_or_else(|| match self.get(key).map(std::str::from_utf8) {
-            Some(Err(_)) => Cause::RootMalformed.because(format!("key {key} is not UTF-8 text")),
-            _ => Cause::RootIncomplete.because(format!("key {key} is missing or empty")),
-        })
+    /// Without the white space around it.
+    pub fn required(&self, key: &str) -> Result<String> {
+        Ok(self.untrimmed(key)?.trim().to_owned())
+    }
+
+    /// Without final line breaks. Spaces may be part of a password.
+    pub fn password(&self, key: &str) -> Result<String> {
+        Ok(self.untrimmed(key)?.trim_end_matches(['\r', '\n']).to_owned())
+    }
+
+    /// Like [`Self::required`], for a key that may be missing.
+    pub fn text(&self, key: &str) -> Option<String> {
+        self.required(key).ok()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_slice()))
+        self.0.iter().map(|(key, value)| (key.as_str(), value.expose_secret()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,13 +93,13 @@ impl Data {
 
 impl<K: Into<String>, V: Into<Vec<u8>>> FromIterator<(K, V)> for Data {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into().into())).collect())
     }
 }
 
-impl fmt::Debug for Data {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
+impl PartialEq for Data {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
     }
 }
 
@@ -110,9 +123,28 @@ mod tests {
     #[test]
     fn values_read_without_their_padding_and_never_print() {
         let data = Data::from_iter([("id", "\u{feff} hush\r\n"), ("blank", "\n")]);
-        assert_eq!(data.required("id"), Ok("hush"));
+        assert_eq!(data.required("id").as_deref(), Ok("hush"));
         assert_eq!(data.required("blank").unwrap_err().cause, Cause::RootIncomplete);
-        assert_eq!(format!("{data:?}"), r#"{"blank", "id"}"#);
+        let hidden = "SecretBox<[u8]>([REDACTED])";
+        assert_eq!(format!("{data:?}"), format!(r#"Data({{"blank": {hidden}, "id": {hidden}}})"#));
+    }
+
+    #[test]
+    fn utf16_with_a_bom_is_text_and_other_bytes_are_not() {
+        let read = |bytes: &[u8]| Data::from_iter([("id", bytes)]).required("id").map_err(|it| it.cause);
+        for saved in [b"\xff\xfeh\0\xe9\0\n\0", b"\xfe\xff\0h\0\xe9\0\n"] {
+            assert_eq!(read(saved).as_deref(), Ok("hé"));
+        }
+        for garbled in [&b"h\xe9"[..], b"\xff\xfeh"] {
+            assert_eq!(read(garbled), Err(Cause::RootMalformed));
+        }
+    }
+
+    /// It is stored, to recognise a root that was refused.
+    #[test]
+    fn the_digest_is_of_the_bytes_as_stored() {
+        let data = Data::from_iter([("b", "\u{feff}2\n"), ("a", "1")]);
+        assert_eq!(data.digest(), digest::of(["a", "1", "b", "\u{feff}2\n"]));
     }
 
     #[test]

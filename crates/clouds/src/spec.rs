@@ -20,7 +20,7 @@ pub fn parse<T: DeserializeOwned>(request: &CredentialsRequest) -> Result<T> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
         let (path, problem) = (error.path().to_string(), error.inner().to_string());
         let problem = problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem);
-        let path = if path == "." { String::new() } else { format!(".{}", super::naming::head(&path, 200)) };
+        let path = if path == "." { String::new() } else { format!(".{}", crate::naming::head(&path, 200)) };
         Cause::Invalid.because(format!("spec.providerSpec{path}: {problem}"))
     })
 }
@@ -37,11 +37,4 @@ pub fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>
     from: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
-}
-
-#[cfg(test)]
-pub fn request_with(provider_spec: serde_json::Value) -> CredentialsRequest {
-    let mut request = super::tests::request("team", "app");
-    request.spec.provider_spec = Some(keyturn_common::api::RawJson::new(&provider_spec));
-    request
 }

@@ -1,34 +1,14 @@
-//! What holds for every platform whatever users write, and the fixtures that their tests share.
+//! What holds for every platform whatever users write.
 
-use keyturn_common::gate::Gate;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use serde_json::json;
-use tokio::net::TcpSocket;
+use serde_json::{Value, json};
 
-use super::spec::request_with;
 use super::*;
-use crate::client::CloudHttp;
-
-pub fn request(namespace: &str, name: &str) -> CredentialsRequest {
-    let mut request = CredentialsRequest::default();
-    (request.metadata.namespace, request.metadata.name) = (Some(namespace.into()), Some(name.into()));
-    request
-}
-
-pub fn calls() -> Calls {
-    Calls::new(CloudHttp::new(Gate::default()))
-}
-
-/// A URL that refuses connections for as long as the socket lives.
-pub fn closed_port() -> (TcpSocket, String) {
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let url = format!("https://{}", socket.local_addr().unwrap());
-    (socket, url)
-}
+use crate::failure::Cause;
+use crate::fixtures::{calls, request_with};
 
 fn platform(provider: Provider) -> Arc<dyn Platform> {
     build(provider, Cluster::default(), &CloudFlags::default(), calls())

@@ -1,6 +1,7 @@
-//! Reads YAML from a Secret in bounded time and memory. No error quotes the text.
+//! Reads YAML from a Secret in bounded time and memory, and writes it. No error quotes the text.
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Options};
 
@@ -18,8 +19,18 @@ pub fn parse<T: DeserializeOwned>(key: &str, text: &str) -> Result<T> {
     if text.len() > LARGEST {
         return Err(Cause::RootMalformed.because(format!("key {key} is larger than 512 KiB")));
     }
-    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), limits())
-        .map_err(|error| explain(key, &error))
+    serde_saphyr::from_str_with_options(text, limits()).map_err(|error| explain(key, &error))
+}
+
+/// Every string is quoted, since readers differ on what a plain one such as `NO` or `1_0` means.
+pub fn write(value: &Value) -> Result<String> {
+    serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { quote_all: true })
+        .map_err(|_| Cause::Other.because("the file cannot be written as YAML"))
+}
+
+/// Whether both are YAML and mean the same, however they are laid out.
+pub fn means_the_same(one: &str, other: &str) -> bool {
+    matches!((parse::<Value>("", one), parse::<Value>("", other)), (Ok(one), Ok(other)) if one == other)
 }
 
 fn limits() -> Options {
@@ -75,7 +86,6 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use serde::de::IgnoredAny;
-    use serde_json::Value;
 
     use super::*;
 
@@ -112,7 +122,7 @@ mod tests {
 
     #[test]
     fn scalars_keep_their_spelling() {
-        let read: Vec<String> = parse("file", "\u{feff}# note\r\n[0123, 1e3, yes, 1.50]\r\n").unwrap();
+        let read: Vec<String> = parse("file", "# note\r\n[0123, 1e3, yes, 1.50]\r\n").unwrap();
         assert_eq!(read, ["0123", "1e3", "yes", "1.50"]);
     }
 

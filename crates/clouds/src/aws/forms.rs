@@ -2,25 +2,23 @@
 
 use crate::failure::{Cause, Result};
 use crate::secret::Data;
-use crate::values::{flaw_as_line, malformed};
+use crate::values::{line, malformed};
 
 pub const KEY_ID: &str = "aws_access_key_id";
 pub const SECRET_KEY: &str = "aws_secret_access_key";
 pub const CREDENTIALS: &str = "credentials";
+pub const POLICY_ANNOTATION: &str = "cloudcredential.openshift.io/aws-policy-last-applied";
 /// The Go operator's default, though its CRD documents another.
 const DEFAULT_TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 /// The id and the secret of an access key.
-pub fn access_key(data: &Data) -> Result<(&str, &str)> {
+pub fn access_key(data: &Data) -> Result<(String, String)> {
     let word = |key| {
         let value = data.required(key)?;
-        let is_word = value.bytes().all(|byte| byte.is_ascii_graphic());
-        let flaw = if is_word {
-            flaw_as_line(value, 4)
-        } else {
-            Some("holds white space or other stray characters".into())
-        };
-        flaw.map_or(Ok(value), |flaw| Err(malformed(key, flaw)))
+        match value.bytes().all(|byte| byte.is_ascii_graphic()) {
+            true => line(key, value, 4),
+            false => Err(malformed(key, "holds white space or other stray characters")),
+        }
     };
     Ok((word(KEY_ID)?, word(SECRET_KEY)?))
 }
@@ -62,7 +60,7 @@ mod tests {
                 prop_assert_eq!(lines(data), 4);
             }
             if let Ok((id, secret)) = access_key(&Data::from_iter([(KEY_ID, a), (SECRET_KEY, b)])) {
-                prop_assert_eq!(lines(with_key(id, secret)), 3);
+                prop_assert_eq!(lines(with_key(&id, &secret)), 3);
             }
         }
     }

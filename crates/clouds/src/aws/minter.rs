@@ -5,14 +5,16 @@ use aws_sdk_iam::types::User;
 use keyturn_common::api::request::CredentialsRequest;
 use serde_json::{Value, json};
 
+use super::context::Aws;
+use super::forms::{self, POLICY_ANNOTATION};
 use super::spec::{self, Spec};
 use super::tags::{self, Owner, Tags};
 use super::users::{UserCalls, tags_of};
-use super::{Aws, POLICY_ANNOTATION, forms};
 use crate::failure::{Cause, Result};
+use crate::naming;
 use crate::secret::{Data, Secret};
 use crate::spec::status_field;
-use crate::{CloudKey, Granted, Identity, Minter, naming};
+use crate::traits::{CloudKey, Granted, Identity, Minter};
 
 /// On the Secret: the `resourceTags` keys that we set, so that one can be removed when it is dropped.
 const TAGS_ANNOTATION: &str = "keyturn.dev/aws-tags";
@@ -146,11 +148,11 @@ impl Minter for Aws {
     }
 
     fn key_id(&self, key: &Data) -> Option<String> {
-        forms::access_key(key).ok().map(|(id, _)| id.to_owned())
+        forms::access_key(key).ok().map(|(id, _)| id)
     }
 
     fn render(&self, key: &Data, _root: Option<&Data>) -> Data {
-        forms::access_key(key).map_or_else(|_| key.clone(), |(id, secret)| forms::with_key(id, secret))
+        forms::access_key(key).map_or_else(|_| key.clone(), |(id, secret)| forms::with_key(&id, &secret))
     }
 
     fn read_only_secret(&self) -> Option<&'static str> {

@@ -1,5 +1,6 @@
 //! AWS: minted IAM users, passthrough, and roles assumed with a ServiceAccount token.
 
+mod context;
 mod forms;
 mod minter;
 mod probe;
@@ -8,57 +9,16 @@ mod spec;
 mod tags;
 mod users;
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use async_trait::async_trait;
-use aws_sdk_iam::types::User;
-use keyturn_common::api::config::AwsStatus;
 use keyturn_common::api::request::CredentialsRequest;
 
-use self::session::{Sessions, send};
+pub use self::context::Aws;
+use self::forms::POLICY_ANNOTATION;
+use self::session::send;
 use self::spec::Spec;
-use super::memo::Memo;
-use super::outage::Outage;
-use super::{Annotations, Cluster, Minter, Platform, Tokens, Verdict};
-use crate::calls::Calls;
 use crate::failure::Result;
 use crate::secret::Data;
-
-const POLICY_ANNOTATION: &str = "cloudcredential.openshift.io/aws-policy-last-applied";
-/// Long enough for a burst of requests to share one look at the root's boundary.
-const CALLER_KNOWN_FOR: Duration = Duration::from_secs(30);
-
-pub struct Aws {
-    cluster: Cluster,
-    sessions: Sessions,
-    /// The root's own user, by the root's digest.
-    callers: Memo<User>,
-    outage: Outage,
-}
-
-impl Aws {
-    pub fn new(cluster: Cluster, calls: Calls) -> Self {
-        let sessions = Sessions::new(cluster.infrastructure.platform_status.aws.clone(), calls);
-        Self { cluster, sessions, callers: Memo::new(CALLER_KNOWN_FOR), outage: Outage::default() }
-    }
-
-    fn settings(&self) -> &AwsStatus {
-        &self.cluster.infrastructure.platform_status.aws
-    }
-
-    async fn caller(&self, root: &Data) -> Result<Arc<User>> {
-        self.callers
-            .get(&root.digest(), |_| true, async { probe::caller(&*self.sessions.iam(root)?).await })
-            .await
-    }
-
-    /// Needs no permission, so it tests the key and nothing else.
-    async fn whoami(&self, key: &Data) -> Result<()> {
-        let sts = self.sessions.sts(Some(key))?;
-        send!(self.sessions.calls, "sts:GetCallerIdentity", sts.get_caller_identity()).map(drop)
-    }
-}
+use crate::traits::{Annotations, Minter, Platform, Tokens, Verdict};
 
 #[async_trait]
 impl Platform for Aws {
@@ -71,7 +31,7 @@ impl Platform for Aws {
     }
 
     fn passthrough(&self, root: &Data) -> Result<Data> {
-        forms::access_key(root).map(|(id, secret)| forms::with_key(id, secret))
+        forms::access_key(root).map(|(id, secret)| forms::with_key(&id, &secret))
     }
 
     fn unminted_annotations(&self, tokens: bool) -> Annotations {
@@ -94,7 +54,7 @@ impl Platform for Aws {
             let (iam, user) = (self.sessions.iam(root)?, self.caller(root).await?);
             probe::check_request(&iam, &user, &Spec::of(request)?, &self.settings().region).await
         };
-        self.outage.excuse(check).await
+        self.outage.check_if_reachable(check).await
     }
 
     fn minter(&self) -> Option<&dyn Minter> {
@@ -135,8 +95,8 @@ mod tests {
 
     use super::*;
     use crate::failure::Cause;
-    use crate::spec::request_with;
-    use crate::tests::{calls, closed_port};
+    use crate::fixtures::{calls, closed_port, request_with};
+    use crate::traits::Cluster;
 
     #[tokio::test]
     async fn a_probed_root_is_passed_through_while_aws_is_out_of_reach() {

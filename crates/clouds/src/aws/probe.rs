@@ -7,8 +7,8 @@ use keyturn_common::text;
 
 use super::session::{Iam, send};
 use super::spec::Spec;
-use crate::Verdict;
 use crate::failure::{Cause, Result, Tolerate};
+use crate::traits::Verdict;
 
 const MINT: &[(&str, &str)] = &[(
     "iam",

@@ -163,6 +163,8 @@ fn judge(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> 
         "AccessDenied" | "AccessDeniedException" => (Cause::Denied, &*theirs),
         "NoSuchEntity" => (Cause::NotFound, &*theirs),
         "EntityAlreadyExists" => (Cause::AlreadyExists, &*theirs),
+        "LimitExceeded" => (Cause::OverLimit, &*theirs),
+        "DeleteConflict" => (Cause::InUse, &*theirs),
         "MalformedPolicyDocument" | "InvalidInput" | "ValidationError" => (Cause::Invalid, &*theirs),
         code if status == 429
             || code.contains("Throttl")
@@ -234,7 +236,8 @@ mod tests {
             (403, Some("InvalidClientTokenId"), "", Cause::Refused),
             (403, Some("SignatureDoesNotMatch"), "Signature expired: 1 is before 2", Cause::Passing),
             (400, Some("Throttling"), "", Cause::Throttled(Duration::ZERO)),
-            (409, Some("LimitExceeded"), "", Cause::Other),
+            (409, Some("LimitExceeded"), "", Cause::OverLimit),
+            (409, Some("DeleteConflict"), "", Cause::InUse),
             (403, None, "", Cause::Other),
             (502, None, "", Cause::Passing),
             (200, None, "", Cause::Passing),
@@ -244,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn f13_a_request_id_never_reaches_a_message() {
+    fn a_request_id_never_reaches_a_message() {
         let [a, b] = ["1", "2"].map(|digit| {
             let message = format!("No. RequestID: 0a1b2c3d-0000-4000-8000-00000000000{digit}, sorry");
             judge(403, Some("AccessDenied"), Some(&message), 0)

@@ -67,7 +67,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::spec::request_with;
+    use crate::fixtures::request_with;
 
     fn policy(entries: Value) -> Result<String> {
         Spec::of(&request_with(json!({"statementEntries": entries})))

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use keyturn_common::api::request::CredentialsRequest;
 
-use crate::{Cluster, naming};
+use crate::naming;
+use crate::traits::Cluster;
 
 const CLUSTER: &str = "keyturn.dev/cluster";
 const REQUEST: &str = "keyturn.dev/request";
@@ -58,7 +59,7 @@ pub fn owner(cluster: &Cluster, request: &CredentialsRequest, tags: &Tags) -> Ow
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::request_with;
+    use crate::fixtures::request_with;
 
     #[test]
     fn two_clusters_of_one_name_do_not_share_a_user() {

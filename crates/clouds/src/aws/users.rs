@@ -7,21 +7,28 @@ use serde_json::Value;
 use super::forms;
 use super::session::{Iam, send};
 use super::tags::Tags;
-use crate::CloudKey;
 use crate::failure::{Cause, Result, Tolerate};
 use crate::secret::Data;
+use crate::traits::CloudKey;
 
 pub struct UserCalls<'a> {
     pub iam: &'a Iam,
     pub name: &'a str,
 }
 
-/// Collects a field of every page of a listing.
-macro_rules! all_pages {
-    ($iam:expr, $operation:literal, $builder:expr, $field:ident) => {{
+/// A call about the user, whose name it fills in: `call!(self, "iam:TagUser", tag_user().set_tags(tags))`.
+macro_rules! call {
+    ($user:expr, $operation:literal, $($builder:tt)+) => {
+        send!($user.iam.calls, $operation, $user.iam.client.$($builder)+.user_name($user.name))
+    };
+}
+
+/// Collects a field of every page of a listing about the user.
+macro_rules! list {
+    ($user:expr, $operation:literal, $builder:ident, $field:ident) => {{
         let (mut items, mut marker) = (Vec::new(), None::<String>);
         loop {
-            let page = send!($iam.calls, $operation, $builder.set_marker(marker.clone()))?;
+            let page = call!($user, $operation, $builder().set_marker(marker.clone()))?;
             items.extend_from_slice(page.$field());
             marker = page.marker.filter(|_| page.is_truncated);
             if marker.is_none() {
@@ -41,49 +48,30 @@ fn sdk_tags(tags: &Tags) -> Option<Vec<Tag>> {
 
 impl UserCalls<'_> {
     pub async fn get(&self) -> Result<Option<User>> {
-        let Self { iam, name } = *self;
-        let found =
-            send!(iam.calls, "iam:GetUser", iam.client.get_user().user_name(name)).unless(Cause::NotFound)?;
+        let found = call!(self, "iam:GetUser", get_user()).unless(Cause::NotFound)?;
         Ok(found.and_then(|answer| answer.user))
     }
 
     /// Tags go in the same call, so that no crash leaves a user without them. `None` if the name is taken.
     pub async fn create(&self, tags: &Tags, boundary: Option<String>) -> Result<Option<User>> {
-        let Self { iam, name } = *self;
-        let ask = iam
-            .client
-            .create_user()
-            .user_name(name)
-            .set_tags(sdk_tags(tags))
-            .set_permissions_boundary(boundary);
-        Ok(send!(iam.calls, "iam:CreateUser", ask.clone())
-            .unless(Cause::AlreadyExists)?
-            .and_then(|answer| answer.user))
+        let created = call!(
+            self,
+            "iam:CreateUser",
+            create_user().set_tags(sdk_tags(tags)).set_permissions_boundary(boundary.clone())
+        );
+        Ok(created.unless(Cause::AlreadyExists)?.and_then(|answer| answer.user))
     }
 
     pub async fn tag(&self, tags: &Tags) -> Result<()> {
-        let Self { iam, name } = *self;
-        send!(iam.calls, "iam:TagUser", iam.client.tag_user().user_name(name).set_tags(sdk_tags(tags)))
-            .map(drop)
+        call!(self, "iam:TagUser", tag_user().set_tags(sdk_tags(tags))).map(drop)
     }
 
     pub async fn untag(&self, keys: Vec<String>) -> Result<()> {
-        let Self { iam, name } = *self;
-        send!(
-            iam.calls,
-            "iam:UntagUser",
-            iam.client.untag_user().user_name(name).set_tag_keys(Some(keys.clone()))
-        )
-        .map(drop)
+        call!(self, "iam:UntagUser", untag_user().set_tag_keys(Some(keys.clone()))).map(drop)
     }
 
     pub async fn has_policy(&self, policy: &str, document: &str) -> Result<bool> {
-        let Self { iam, name } = *self;
-        let answer = send!(
-            iam.calls,
-            "iam:GetUserPolicy",
-            iam.client.get_user_policy().user_name(name).policy_name(policy)
-        );
+        let answer = call!(self, "iam:GetUserPolicy", get_user_policy().policy_name(policy));
         let Some(answer) = answer.unless(Cause::NotFound)? else { return Ok(false) };
         let stored = percent_encoding::percent_decode_str(&answer.policy_document).decode_utf8_lossy();
         let read = |text: &str| serde_json::from_str::<Value>(text).ok();
@@ -92,11 +80,11 @@ impl UserCalls<'_> {
 
     /// AWS is the judge of a policy, its size included.
     pub async fn put_policy(&self, policy: &str, document: &str) -> Result<()> {
-        let Self { iam, name } = *self;
-        let ask = iam.client.put_user_policy().user_name(name).policy_name(policy).policy_document(document);
-        send!(iam.calls, "iam:PutUserPolicy", ask.clone()).map(drop).map_err(|failure| match failure.cause {
+        let put =
+            call!(self, "iam:PutUserPolicy", put_user_policy().policy_name(policy).policy_document(document));
+        put.map(drop).map_err(|failure| match failure.cause {
             Cause::Invalid => failure.during("AWS rejected the policy made from spec.providerSpec.statementEntries"),
-            Cause::Other if failure.message.contains("LimitExceeded") => Cause::Invalid.because(format!(
+            Cause::OverLimit => Cause::Invalid.because(format!(
                 "the policy made from spec.providerSpec.statementEntries is too large at {} bytes; use wildcards or \
                  split the request: {failure}",
                 document.len()
@@ -106,13 +94,7 @@ impl UserCalls<'_> {
     }
 
     pub async fn keys(&self) -> Result<Vec<CloudKey>> {
-        let Self { iam, name } = *self;
-        let keys = all_pages!(
-            iam,
-            "iam:ListAccessKeys",
-            iam.client.list_access_keys().user_name(name),
-            access_key_metadata
-        );
+        let keys = list!(self, "iam:ListAccessKeys", list_access_keys, access_key_metadata);
         let keys = keys.into_iter().map(|key| CloudKey {
             active: key.status == Some(StatusType::Active),
             created: key.create_date.and_then(|date| Timestamp::from_second(date.secs()).ok()),
@@ -122,69 +104,48 @@ impl UserCalls<'_> {
     }
 
     pub async fn create_key(&self) -> Result<Data> {
-        let Self { iam, name } = *self;
-        let key = send!(iam.calls, "iam:CreateAccessKey", iam.client.create_access_key().user_name(name))?
-            .access_key;
+        let key = call!(self, "iam:CreateAccessKey", create_access_key())?.access_key;
         let key = key.ok_or_else(|| Cause::Passing.because("iam:CreateAccessKey returned no key"))?;
         Ok(forms::with_key(&key.access_key_id, &key.secret_access_key))
     }
 
     pub async fn delete_key(&self, id: &str) -> Result<()> {
-        let Self { iam, name } = *self;
-        gone(send!(
-            iam.calls,
-            "iam:DeleteAccessKey",
-            iam.client.delete_access_key().user_name(name).access_key_id(id)
-        ))
+        gone(call!(self, "iam:DeleteAccessKey", delete_access_key().access_key_id(id)))
     }
 
     /// What others have attached is looked for only if it is in the way, since that needs more permissions.
     pub async fn delete(&self, policy: &str) -> Result<()> {
-        let Self { iam, name } = *self;
         for key in self.keys().await.unless(Cause::NotFound)?.unwrap_or_default() {
             self.delete_key(&key.id).await?;
         }
         self.delete_policy(policy).await?;
-        let delete =
-            || async { gone(send!(iam.calls, "iam:DeleteUser", iam.client.delete_user().user_name(name))) };
-        match delete().await {
-            Err(failure) if failure.message.contains("DeleteConflict") => {
-                let context =
-                    format!("IAM user {name} has policies or groups that someone added; remove them");
-                self.strip().await.map_err(|failure| failure.during(context))?;
-                delete().await.map_err(|failure| failure.during(format!("IAM user {name}")))
-            }
-            other => other,
+        let delete = || async { gone(call!(self, "iam:DeleteUser", delete_user())) };
+        if delete().await.unless(Cause::InUse)?.is_some() {
+            return Ok(());
         }
+        let user = format!("IAM user {}", self.name);
+        let context = format!("{user} has policies or groups that someone added; remove them");
+        self.detach_all().await.map_err(|failure| failure.during(context))?;
+        delete().await.map_err(|failure| failure.during(user))
     }
 
     async fn delete_policy(&self, policy: &str) -> Result<()> {
-        let Self { iam, name } = *self;
-        gone(send!(
-            iam.calls,
-            "iam:DeleteUserPolicy",
-            iam.client.delete_user_policy().user_name(name).policy_name(policy)
-        ))
+        gone(call!(self, "iam:DeleteUserPolicy", delete_user_policy().policy_name(policy)))
     }
 
-    async fn strip(&self) -> Result<()> {
-        let Self { iam, name } = *self;
-        let client = &iam.client;
-        for policy in
-            all_pages!(iam, "iam:ListUserPolicies", client.list_user_policies().user_name(name), policy_names)
-        {
+    async fn detach_all(&self) -> Result<()> {
+        for policy in list!(self, "iam:ListUserPolicies", list_user_policies, policy_names) {
             self.delete_policy(&policy).await?;
         }
-        let attached = client.list_attached_user_policies().user_name(name);
-        for policy in all_pages!(iam, "iam:ListAttachedUserPolicies", attached.clone(), attached_policies) {
-            let detach = client.detach_user_policy().user_name(name).set_policy_arn(policy.policy_arn);
-            gone(send!(iam.calls, "iam:DetachUserPolicy", detach.clone()))?;
-        }
-        for group in
-            all_pages!(iam, "iam:ListGroupsForUser", client.list_groups_for_user().user_name(name), groups)
+        for policy in
+            list!(self, "iam:ListAttachedUserPolicies", list_attached_user_policies, attached_policies)
         {
-            let leave = client.remove_user_from_group().user_name(name).group_name(group.group_name);
-            gone(send!(iam.calls, "iam:RemoveUserFromGroup", leave.clone()))?;
+            let arn = policy.policy_arn().unwrap_or_default();
+            gone(call!(self, "iam:DetachUserPolicy", detach_user_policy().policy_arn(arn)))?;
+        }
+        for group in list!(self, "iam:ListGroupsForUser", list_groups_for_user, groups) {
+            let name = group.group_name();
+            gone(call!(self, "iam:RemoveUserFromGroup", remove_user_from_group().group_name(name)))?;
         }
         Ok(())
     }

@@ -22,20 +22,13 @@ use http::Method;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::forms::Principal;
+use super::forms::{Principal, Proof};
 use super::refusal;
 use crate::calls::Calls;
 use crate::failure::{Cause, Failure, Result};
 use crate::http::{Answer, Request};
 
-#[derive(Clone, Copy)]
-pub enum Proof<'a> {
-    Secret(&'a str),
-    /// A ServiceAccount's.
-    Token(&'a str),
-}
-
-pub async fn token(calls: &Calls, login: &str, principal: Principal<'_>, audience: &str) -> Result<Secret> {
+pub async fn token(calls: &Calls, login: &str, principal: &Principal, audience: &str) -> Result<Secret> {
     // The SDK knows only Entra's path, and AD FS has neither tenant nor version in its own.
     let adfs = login.ends_with("/adfs").then(|| format!("{login}/oauth2/token"));
     let wire = Arc::new(Wire { calls: calls.clone(), adfs, failure: Mutex::default() });
@@ -61,23 +54,18 @@ fn no_token() -> Failure {
 }
 
 fn credential(
-    principal: Principal<'_>,
+    principal: &Principal,
     client_options: ClientOptions,
 ) -> azure_core::Result<Arc<dyn TokenCredential>> {
-    let (tenant, client) = (principal.tenant, principal.client.to_owned());
-    Ok(match principal.proof {
+    let (tenant, client) = (&principal.tenant, principal.client.clone());
+    Ok(match &principal.proof {
         Proof::Secret(secret) => {
             let options = ClientSecretCredentialOptions { client_options };
-            ClientSecretCredential::new(tenant, client, secret.to_owned().into(), Some(options))?
+            ClientSecretCredential::new(tenant, client, secret.clone(), Some(options))?
         }
         Proof::Token(token) => {
             let options = ClientAssertionCredentialOptions { client_options };
-            ClientAssertionCredential::new(
-                tenant.to_owned(),
-                client,
-                Assertion(token.to_owned().into()),
-                Some(options),
-            )?
+            ClientAssertionCredential::new(tenant.clone(), client, Assertion(token.clone()), Some(options))?
         }
     })
 }

@@ -1,9 +1,9 @@
 //! What Azure's Secrets and `providerSpec` hold. No message quotes a value, since keys get mixed up.
 
+use azure_core::credentials::Secret;
 use keyturn_common::api::request::CredentialsRequest;
 use serde::Deserialize;
 
-use super::entra::Proof;
 use crate::failure::{Cause, Result};
 use crate::secret::Data;
 use crate::spec::{self, USUAL_TOKEN_PATH, null_as_default};
@@ -39,29 +39,36 @@ fn flaw(key: &str, value: &str) -> Option<String> {
 pub fn with_secret(root: &Data) -> Result<Data> {
     let value = |key: &'static str| {
         let value = match root.required(key) {
-            Err(failure) if failure.cause == Cause::RootIncomplete && OPTIONAL.contains(&key) => "",
+            Err(failure) if failure.cause == Cause::RootIncomplete && OPTIONAL.contains(&key) => {
+                String::new()
+            }
             found => found?,
         };
-        flaw(key, value).map_or(Ok((key, value)), |flaw| Err(values::malformed(key, flaw)))
+        flaw(key, &value).map_or(Ok((key, value)), |flaw| Err(values::malformed(key, flaw)))
     };
     REQUIRED.into_iter().chain(OPTIONAL).map(value).collect()
 }
 
 /// An application, and how it proves who it is.
-#[derive(Clone, Copy)]
-pub struct Principal<'a> {
-    pub tenant: &'a str,
-    pub client: &'a str,
-    pub proof: Proof<'a>,
+pub struct Principal {
+    pub tenant: String,
+    pub client: String,
+    pub proof: Proof,
 }
 
-impl<'a> Principal<'a> {
-    pub fn of(data: &'a Data, proof: Proof<'a>) -> Result<Self> {
+pub enum Proof {
+    Secret(Secret),
+    /// A ServiceAccount's.
+    Token(Secret),
+}
+
+impl Principal {
+    pub fn of(data: &Data, proof: Proof) -> Result<Self> {
         Ok(Self { tenant: data.required(TENANT_ID)?, client: data.required(CLIENT_ID)?, proof })
     }
 
-    pub fn of_root(root: &'a Data) -> Result<Self> {
-        Self::of(root, Proof::Secret(root.required(CLIENT_SECRET)?))
+    pub fn of_root(root: &Data) -> Result<Self> {
+        Self::of(root, Proof::Secret(root.required(CLIENT_SECRET)?.into()))
     }
 }
 
@@ -128,7 +135,7 @@ mod tests {
     }
 
     fn token_form(spec: Value, path: &str) -> Result<Option<Data>> {
-        Spec::of(&spec::request_with(spec))?.with_token_file(path)
+        Spec::of(&crate::fixtures::request_with(spec))?.with_token_file(path)
     }
 
     #[test]
@@ -149,7 +156,7 @@ mod tests {
             (TENANT_ID, b"hush/../x", Cause::RootMalformed),
             (TENANT_ID, b"..", Cause::RootMalformed),
             (SUBSCRIPTION_ID, b"\"hush\"", Cause::RootMalformed),
-            (REGION, b"\xff\xfeh\0", Cause::RootMalformed),
+            (REGION, b"hush\xe9", Cause::RootMalformed),
         ] {
             let failure = with_secret(&root_with(key, value)).unwrap_err();
             assert!(

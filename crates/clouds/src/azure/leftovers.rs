@@ -10,7 +10,7 @@ use http::Method;
 use keyturn_common::api::request::CredentialsRequest;
 use serde::Deserialize;
 
-use super::clouds::{Endpoints, Service};
+use super::endpoints::{Endpoints, Service};
 use super::forms::{Principal, SUBSCRIPTION_ID};
 use super::{entra, refusal};
 use crate::calls::Calls;
@@ -62,18 +62,18 @@ impl Leftover {
             Cause::Invalid.because("this Azure Stack has no Microsoft Graph; delete the application by hand")
         };
         let principal = Principal::of_root(root)?;
-        let open = |service| Session::open(calls, &endpoints.login, principal, service);
+        let open = |service| Session::open(calls, &endpoints.login, &principal, service);
         let graph = open(endpoints.graph.as_ref().ok_or_else(no_graph)?).await?;
         let filter =
             self.app_id.as_ref().map_or_else(|| equals("displayName", &self.name), |id| equals("appId", id));
         let found = graph.list("graph:ListApplications", graph.get("/v1.0/applications", &filter)).await?;
-        let Some(application) = self.choose(found, principal.client)? else { return Ok(()) };
+        let Some(application) = self.choose(found, &principal.client)? else { return Ok(()) };
 
         let of_application = graph.get("/v1.0/servicePrincipals", &equals("appId", &application.app_id));
         let principals = graph.list("graph:ListServicePrincipals", of_application).await?;
         for principal in principals.iter().filter(|found| found.app_id == application.app_id) {
             let management = open(&endpoints.management).await?;
-            unassign(&management, endpoints.roles_version, root.required(SUBSCRIPTION_ID)?, &principal.id)
+            unassign(&management, endpoints.roles_version, &root.required(SUBSCRIPTION_ID)?, &principal.id)
                 .await?;
         }
         // The service principal goes with it.
@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
     async fn open(
         calls: &'a Calls,
         login: &str,
-        principal: Principal<'_>,
+        principal: &Principal,
         service: &'a Service,
     ) -> Result<Self> {
         Ok(Self {

@@ -1,6 +1,6 @@
 //! Azure: passthrough, workload identity, and the clean-up of applications that an older operator minted.
 
-mod clouds;
+mod endpoints;
 mod entra;
 mod forms;
 mod leftovers;
@@ -9,15 +9,14 @@ mod refusal;
 use async_trait::async_trait;
 use keyturn_common::api::request::CredentialsRequest;
 
-pub use self::clouds::AzureFlags;
-use self::clouds::Endpoints;
-use self::entra::Proof;
-use self::forms::{Principal, Spec};
+pub use self::endpoints::AzureFlags;
+use self::endpoints::Endpoints;
+use self::forms::{Principal, Proof, Spec};
 use self::leftovers::Leftover;
-use super::{Cluster, Platform, Tokens};
 use crate::calls::Calls;
 use crate::failure::{Cause, Result};
 use crate::secret::Data;
+use crate::traits::{Cluster, Platform, Tokens};
 
 pub struct Azure {
     cloud_name: String,
@@ -39,7 +38,7 @@ impl Azure {
         self.flags.endpoints(&self.cloud_name)
     }
 
-    async fn sign_in(&self, principal: Principal<'_>) -> Result<()> {
+    async fn sign_in(&self, principal: &Principal) -> Result<()> {
         let endpoints = self.endpoints()?;
         entra::token(&self.calls, &endpoints.login, principal, &endpoints.management.audience).await.map(drop)
     }
@@ -60,7 +59,7 @@ impl Platform for Azure {
     }
 
     async fn verify(&self, root: &Data) -> Result<()> {
-        self.sign_in(Principal::of_root(root)?).await
+        self.sign_in(&Principal::of_root(root)?).await
     }
 
     fn has_leftovers(&self, request: &CredentialsRequest) -> bool {
@@ -91,6 +90,6 @@ impl Tokens for Azure {
     async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
         let data =
             self.secret(request)?.ok_or_else(|| Cause::Invalid.because("the request names no identity"))?;
-        self.sign_in(Principal::of(&data, Proof::Token(token))?).await
+        self.sign_in(&Principal::of(&data, Proof::Token(token.to_owned().into()))?).await
     }
 }

@@ -35,7 +35,9 @@ impl Bundle {
         if pem.len() > LARGEST {
             return Err(BadBundle::TooLarge);
         }
-        let text = String::from_utf8_lossy(pem).replace('\u{feff}', "").replace("----------", "-----\n-----");
+        // PEM is ASCII, so any other byte is outside the certificates, and its encoding does not matter.
+        let text: String = pem.iter().copied().filter(u8::is_ascii).map(char::from).collect();
+        let text = text.replace("----------", "-----\n-----");
         let tidy: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
         let mut certificates = Vec::new();
         for found in CertificateDer::pem_slice_iter(tidy.as_bytes()) {
@@ -68,6 +70,7 @@ mod tests {
         assert_eq!(clean.certificates().len(), 2);
         for saved in [
             format!("\u{feff}{a}{b}"),
+            format!("\u{feff}{}\u{feff}{b}", a.trim_end()),
             format!("# Société CA\n{a}\nsubject=b\n{b}").replace('\n', "\r\n"),
             format!("{}{}", a.trim_end(), b.trim_end()),
             format!("{a}{b}").replace('\n', " \n  "),

@@ -42,7 +42,10 @@ pub enum Failure {
     /// No DNS answer or no connection: there is no way to the cloud at all.
     #[error("cannot reach {0}")]
     Unreachable(String),
-    /// Includes TLS errors and timeouts. A write may or may not have been applied.
+    /// The server's certificate is not accepted, so nothing was sent.
+    #[error("no answer from {0}")]
+    Untrusted(String),
+    /// Includes other TLS errors, and timeouts. A write may or may not have been applied.
     #[error("no answer from {0}")]
     Broken(String),
     #[error("this replica is not the leader")]
@@ -127,6 +130,7 @@ impl CloudHttp {
             error.downcast_ref::<reqwest::Error>().is_some_and(|e| e.is_connect() && e.is_timeout());
         match found_no_way(&*error) || (timed_out && self.connect_to_first_hop(uri).await.is_none()) {
             true => Failure::Unreachable(cause),
+            false if is_about_a_certificate(&*error) => Failure::Untrusted(cause),
             false => Failure::Broken(cause),
         }
     }
@@ -200,6 +204,17 @@ async fn exchange(
 fn found_no_way(error: &(dyn Error + 'static)) -> bool {
     let mut chain = std::iter::successors(Some(error), |error| (*error).source());
     chain.any(|error| ["dns error", "tcp connect error"].contains(&error.to_string().as_str()))
+}
+
+fn is_about_a_certificate(error: &(dyn Error + 'static)) -> bool {
+    // The source of an `io::Error` skips the error that it wraps.
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => is_about_a_certificate(wrapped),
+        None => {
+            matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+                || error.source().is_some_and(is_about_a_certificate)
+        }
+    }
 }
 
 #[cfg(test)]

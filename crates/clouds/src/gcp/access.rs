@@ -1,7 +1,6 @@
 //! What a credential may do in the project, and which of the project's APIs are on.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use http::Method;
 use keyturn_common::text;
@@ -9,10 +8,9 @@ use serde_json::{Value, json};
 
 use super::session::Session;
 use super::spec::{Names, Spec};
-use crate::Verdict;
 use crate::failure::{Cause, Result, Tolerate};
 use crate::http::{Request, segment};
-use crate::memo::Memo;
+use crate::traits::Verdict;
 
 const TO_PASS_THROUGH: [&str; 3] =
     ["resourcemanager.projects.get", "serviceusage.services.list", "iam.roles.get"];
@@ -30,20 +28,6 @@ const TO_MINT: [&str; 11] = [
     "resourcemanager.projects.setIamPolicy",
 ];
 const MOST_PAGES: usize = 200;
-
-/// Facts that are the same whoever asks.
-pub struct Catalogue {
-    roles: Memo<Names>,
-    testable: Memo<Names>,
-    services: Memo<Names>,
-}
-
-impl Default for Catalogue {
-    fn default() -> Self {
-        let [minute, hour] = [60, 3600].map(Duration::from_secs);
-        Self { roles: Memo::new(minute), testable: Memo::new(hour), services: Memo::new(minute) }
-    }
-}
 
 /// The first label of the API that a permission belongs to.
 fn service_of(permission: &str) -> &str {
@@ -89,7 +73,7 @@ impl Session<'_> {
     pub async fn check_request(&self, spec: &Spec) -> Result<Names> {
         let mut wanted = spec.permissions.clone();
         for role in &spec.predefined_roles {
-            let included = self.gcp.catalogue.roles.get(role, |_| true, self.permissions_of(role)).await?;
+            let included = self.gcp.roles.get(role, |_| true, self.permissions_of(role)).await?;
             wanted.extend(included.iter().cloned());
         }
         if !spec.skip_service_check && !wanted.is_empty() {
@@ -100,7 +84,7 @@ impl Session<'_> {
 
     pub async fn check_holds(&self, wanted: &Names) -> Result<()> {
         // One permission that cannot be tested on a project would fail the whole call.
-        let testable = self.gcp.catalogue.testable.get("", |_| true, self.testable()).await?;
+        let testable = self.gcp.testable_permissions.get("", |_| true, self.testable()).await?;
         let lacking =
             self.lacking(&wanted.intersection(&testable).map(String::as_str).collect::<Vec<_>>()).await?;
         if lacking.is_empty() {
@@ -138,8 +122,7 @@ impl Session<'_> {
 
     async fn check_services(&self, needed: &BTreeSet<&str>) -> Result<()> {
         let off = |on: &Names| needed.iter().filter(|name| !on.contains(**name)).copied().collect::<Vec<_>>();
-        let on =
-            self.gcp.catalogue.services.get("", |on| off(on).is_empty(), self.enabled_services()).await?;
+        let on = self.gcp.enabled_services.get("", |on| off(on).is_empty(), self.enabled_services()).await?;
         let off = text::some_of(off(&on).iter().map(|name| format!("{name}.googleapis.com")), 12);
         match off.is_empty() {
             true => Ok(()),

@@ -12,10 +12,10 @@ use serde_json::json;
 use super::key_file::{FILE, KeyFile};
 use super::names;
 use super::session::Session;
-use crate::CloudKey;
 use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::http::{Request, segment};
 use crate::secret::Data;
+use crate::traits::CloudKey;
 
 const ACCOUNT_SHOWS_WITHIN: Duration = Duration::from_secs(120);
 /// Short, since a rotation waits this long for a new key that someone else has deleted.

@@ -25,6 +25,25 @@ pub fn api(answer: &Answer, token: &str) -> Failure {
     cause.because(format!("HTTP {}: {}", answer.status.as_u16(), quote(message, token)))
 }
 
+/// What only the wording of an API's error tells.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wording {
+    /// An account or a role that a policy names.
+    DoesNotExist,
+    DeletedMember,
+    /// The id is a deleted role's.
+    BarredRoleId,
+}
+
+pub fn wording(answer: &Answer) -> Option<Wording> {
+    let signs = [
+        ("does not exist", Wording::DoesNotExist),
+        ("deleted member", Wording::DeletedMember),
+        ("marked for deletion", Wording::BarredRoleId),
+    ];
+    signs.into_iter().find(|(sign, _)| answer.error_message().contains(sign)).map(|(_, wording)| wording)
+}
+
 /// An error of the token service or of STS.
 pub fn oauth(answer: &Answer, assertion: &str) -> Failure {
     let body = answer.value();

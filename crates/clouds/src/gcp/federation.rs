@@ -5,16 +5,17 @@ use http::Method;
 use keyturn_common::api::request::CredentialsRequest;
 use serde_json::{Value, json};
 
+use super::context::Gcp;
 use super::endpoints::PUBLIC_UNIVERSE;
+use super::errors;
 use super::key_file::{self, FILE};
 use super::session::{Grant, SCOPE};
 use super::spec::Spec;
-use super::{Gcp, errors};
-use crate::Tokens;
 use crate::failure::{Cause, Result};
 use crate::http::{Request, segment};
 use crate::secret::Data;
 use crate::spec::USUAL_TOKEN_PATH;
+use crate::traits::Tokens;
 
 const JWT: &str = "urn:ietf:params:oauth:token-type:jwt";
 const AUDIENCE_FORM: &str =

@@ -2,13 +2,13 @@
 //!
 //! Its `token_uri` is never followed: whoever can write a Secret must not choose where we call.
 
-use std::borrow::Cow;
-
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use keyturn_common::key;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -98,45 +98,21 @@ pub fn plain_json(data: &Data) -> Result<String> {
     if bytes.len() > LARGEST {
         return Err(malformed("is larger than 64 KiB"));
     }
-    let text =
-        decode(bytes).ok_or_else(|| malformed("is not text: the key must be in JSON form, not P12"))?;
-    let text = without_comments(text.trim_start_matches('\u{feff}'));
+    let text = values::decode(bytes)
+        .ok_or_else(|| malformed("is not text: the key must be in JSON form, not P12"))?;
+    // What the stripper cannot read is left for the JSON reader, which says where the fault is.
+    let text = without_comments(&text).unwrap_or(text);
     if text.trim().is_empty() { Err(missing()) } else { Ok(text) }
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return std::str::from_utf8(bytes).ok().map(Cow::from),
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).ok().map(Cow::from)
-}
-
-/// Drops `//`, `#` and `/* */` comments. Line ends stay, so that an error's line number holds.
-fn without_comments(mut rest: &str) -> String {
-    let mut kept = String::with_capacity(rest.len());
-    let (mut quoted, mut escaped) = (false, false);
-    while let Some(next) = rest.chars().next() {
-        let comment = match next {
-            '#' | '/' if quoted => None,
-            '/' if rest.starts_with("/*") => rest[2..].find("*/").map(|end| end + 4),
-            _ if next == '#' || rest.starts_with("//") => Some(rest.find(['\r', '\n']).unwrap_or(rest.len())),
-            _ => None,
-        };
-        if let Some(length) = comment {
-            kept.extend(rest[..length].matches('\n'));
-            rest = &rest[length..];
-            continue;
-        }
-        quoted ^= next == '"' && !escaped;
-        escaped = quoted && next == '\\' && !escaped;
-        kept.push(next);
-        rest = &rest[next.len_utf8()..];
-    }
-    kept
+/// Comments are taken out and not blanked, since other bytes in a Secret would restart its consumers.
+fn without_comments(text: &str) -> Option<String> {
+    // The stripper overwrites with spaces, so it gets a copy that has none. It ends a line at LF only.
+    let mut blanked = text.replace(' ', "\t").replace('\r', "\n");
+    json_strip_comments::strip(&mut blanked).ok()?;
+    // Line ends stay, so that an error's line number holds.
+    let kept = text.char_indices().filter(|(at, c)| *c == '\n' || blanked.as_bytes()[*at] != b' ');
+    Some(kept.map(|(_, c)| c).collect())
 }
 
 fn fields(text: &str) -> Result<Fields> {
@@ -162,9 +138,8 @@ fn is_googles(token_uri: &str) -> bool {
 }
 
 fn rsa_key(pem: &str) -> Option<RsaKeyPair> {
-    let body = pem.split_once("PRIVATE KEY-----")?.1.split_once("-----END")?.0;
-    let der = BASE64_STANDARD.decode(body.split_whitespace().collect::<String>()).ok()?;
-    RsaKeyPair::from_pkcs8(&der).or_else(|_| RsaKeyPair::from_der(&der)).ok()
+    let key = PrivateKeyDer::from_pem_slice(pem.trim().as_bytes()).ok()?;
+    RsaKeyPair::from_pkcs8(key.secret_der()).or_else(|_| RsaKeyPair::from_der(key.secret_der())).ok()
 }
 
 #[cfg(test)]
@@ -221,6 +196,18 @@ mod tests {
             assert!(passed_on == serde_json::from_str::<Value>(clean).unwrap(), "case {case}");
         }
         assert!(KeyFile::of(&saved(clean.replace("\\n", "\\r\\n"))).is_ok());
+    }
+
+    /// Other bytes would rewrite the Secrets of an unchanged root, and restart their consumers.
+    #[test]
+    fn a_comment_leaves_nothing_but_its_line_ends() {
+        for (text, passed_on) in [
+            ("{ \"a b\": 1, // é \"x\r\n\t\"c\": \"#\" } # end", "{ \"a b\": 1, \r\n\t\"c\": \"#\" } "),
+            ("/* a\r\n * b **/ {/**/}\n", "\n {}\n"),
+            ("# a\r{}", "\r{}"),
+        ] {
+            assert_eq!(plain_json(&saved(text)).as_deref(), Ok(passed_on));
+        }
     }
 
     #[test]

@@ -5,16 +5,18 @@ use keyturn_common::api::request::CredentialsRequest;
 use serde_json::{Value, json};
 
 use super::accounts::{Account, AccountCalls};
+use super::context::Gcp;
 use super::endpoints::PUBLIC_UNIVERSE;
 use super::key_file::{self, FILE, KeyFile};
+use super::names;
 use super::policy::Grant;
 use super::roles::{self, Wanted};
 use super::spec::{Names, Spec};
-use super::{Gcp, names};
 use crate::failure::{Cause, Result, Tolerate};
+use crate::naming;
 use crate::secret::{Data, Secret};
 use crate::spec::status_field;
-use crate::{Granted, Identity, Minter, naming};
+use crate::traits::{Granted, Identity, Minter};
 
 fn grant(calls: &AccountCalls<'_>, spec: &Spec, role_id: Option<&String>) -> Grant {
     let custom = role_id.map(|id| format!("projects/{}/roles/{id}", calls.session.project));
@@ -172,13 +174,6 @@ impl Minter for Gcp {
                 .map(|()| Vec::new())?,
         };
         if let Err(failure) = calls.session.bind(grant(&calls, &spec, role_id.as_ref())).await {
-            let is_ours = |name: &String| failure.message.contains(name);
-            if failure.message.contains("does not exist") && role_id.iter().chain([&calls.email]).any(is_ours)
-            {
-                return Err(
-                    Cause::Passing.because(format!("the new account or role is not usable yet: {failure}"))
-                );
-            }
             // An account that has no key and can get no roles is litter.
             if failure.cause == Cause::Invalid && keys.is_empty() && identity.target.is_none() {
                 calls.delete().await?;

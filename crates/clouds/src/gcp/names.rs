@@ -2,9 +2,9 @@
 
 use keyturn_common::api::request::CredentialsRequest;
 
-use crate::Cluster;
 use crate::failure::Result;
 use crate::naming::{self, head};
+use crate::traits::Cluster;
 
 const MARK: &str = "Managed by Keyturn:";
 
@@ -83,7 +83,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::tests::request;
+    use crate::fixtures::request;
 
     fn cluster(name: &str, uid: &str) -> Cluster {
         let mut cluster = Cluster { uid: uid.into(), ..Default::default() };

@@ -35,9 +35,9 @@ pub struct Grant {
 pub const VERSION: u8 = 3;
 
 impl Grant {
-    /// Whether Google's refusal names the account or one of its roles.
-    pub fn is_named_in(&self, message: &str) -> bool {
-        self.roles.iter().chain([&self.email]).any(|name| message.contains(name))
+    /// What a refusal may name: the account and its roles.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.roles.iter().chain([&self.email])
     }
 }
 
@@ -113,7 +113,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn f9_an_edit_gives_the_account_its_roles_and_keeps_all_else(
+        fn an_edit_gives_the_account_its_roles_and_keeps_all_else(
             bindings in vec(("[a-d]", any::<bool>(), proptest::sample::subsequence(&MEMBERS[..], 1..4)), 0..8),
             roles in btree_set("[a-e]", 0..4),
         ) {

@@ -10,25 +10,17 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::oneshot;
 
+use super::errors::{self, Wording};
 use super::policy::{Grant, Policy, VERSION};
+use super::policy_queue::Edit;
 use super::session::Session;
+use super::spec::Names;
 use crate::failure::{Cause, Failure, Result};
 use crate::http::{Answer, Request};
 
 const ATTEMPTS: u32 = 6;
 const AFTER_CONFLICT: Backoff =
     Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
-
-struct Edit {
-    grant: Grant,
-    done: oneshot::Sender<Result<()>>,
-}
-
-#[derive(Default)]
-pub struct PolicyWriter {
-    waiting: Mutex<Vec<Edit>>,
-    turn: tokio::sync::Mutex<()>,
-}
 
 impl Session<'_> {
     pub async fn policy(&self) -> Result<Policy> {
@@ -40,19 +32,20 @@ impl Session<'_> {
 
     /// Gives the account these roles and no others. Makes no write if it has them.
     pub async fn bind(&self, grant: Grant) -> Result<()> {
-        let (writer, (done, mut outcome)) = (&self.gcp.policy_writer, oneshot::channel());
-        writer.waiting.lock().push(Edit { grant, done });
-        let _turn = writer.turn.lock().await;
+        let (queue, (done, mut outcome)) = (&self.gcp.policy_queue, oneshot::channel());
+        queue.waiting.lock().push(Edit { grant, done });
+        let _turn = queue.turn.lock().await;
         if let Ok(result) = outcome.try_recv() {
             return result;
         }
-        let mut groups = vec![std::mem::take(&mut *writer.waiting.lock())];
+        let mut groups = vec![std::mem::take(&mut *queue.waiting.lock())];
         while let Some(mut group) = groups.pop() {
-            let result = self.write(&mut group).await;
+            let blamed = Mutex::default();
+            let result = self.write(&mut group, &blamed).await;
             match result {
                 // One request's fault must not fail the others.
                 Err(failure) if group.len() > 1 && matches!(failure.cause, Cause::Invalid | Cause::Other) => {
-                    groups.extend(split(group, &failure));
+                    groups.extend(split(group, &blamed.lock()));
                 }
                 _ => group.into_iter().for_each(|edit| drop(edit.done.send(result.clone()))),
             }
@@ -62,8 +55,8 @@ impl Session<'_> {
             .unwrap_or_else(|_| Err(Cause::Passing.because("the project's IAM policy was not written")))
     }
 
-    /// Edits that need no write are answered at once, and leave the group.
-    async fn write(&self, group: &mut Vec<Edit>) -> Result<()> {
+    /// Edits that need no write are answered at once, and leave the group. A refusal fills in `blamed`.
+    async fn write(&self, group: &mut Vec<Edit>, blamed: &Mutex<Names>) -> Result<()> {
         let mut conflicts = 0;
         loop {
             let mut policy = self.policy().await?;
@@ -75,10 +68,14 @@ impl Session<'_> {
             }
             let set = Request::write(Method::POST, self.project_url("cloudresourcemanager", ":setIamPolicy"));
             let refine = |answer: &Answer, failure: Failure| {
-                let grants = group.iter().map(|edit| &edit.grant);
-                match answer.status == StatusCode::CONFLICT || is_about_others(&failure, grants) {
-                    true => Cause::AlreadyExists.because(failure.message),
-                    false => failure,
+                let (refusal, named) =
+                    read_refusal(answer, self.project, group.iter().map(|edit| &edit.grant));
+                *blamed.lock() = named;
+                match refusal {
+                    Refusal::Conflict => Cause::AlreadyExists.because(failure.message),
+                    Refusal::TooNew if group.len() == 1 => Cause::Passing
+                        .because(format!("the new account or role is not usable yet: {failure}")),
+                    Refusal::TooNew | Refusal::Other => failure,
                 }
             };
             let written =
@@ -97,16 +94,40 @@ impl Session<'_> {
     }
 }
 
-/// Someone else's account or role that went between our read and our write gives a 400, not a conflict.
-fn is_about_others<'a>(refusal: &Failure, mut ours: impl Iterator<Item = &'a Grant>) -> bool {
-    refusal.cause == Cause::Invalid
-        && ["does not exist", "deleted member"].iter().any(|sign| refusal.message.contains(sign))
-        && !ours.any(|grant| grant.is_named_in(&refusal.message))
+#[derive(Debug, PartialEq)]
+enum Refusal {
+    Conflict,
+    /// Google does not know yet of an account or a role that we have seen in the project.
+    TooNew,
+    Other,
+}
+
+/// What Google's refusal of a policy means, and which of our accounts and roles it names.
+fn read_refusal<'a>(
+    answer: &Answer,
+    project: &str,
+    ours: impl Iterator<Item = &'a Grant>,
+) -> (Refusal, Names) {
+    let (message, custom_role) = (answer.error_message(), format!("projects/{project}/roles/"));
+    let named: Names = ours.flat_map(Grant::names).filter(|name| message.contains(*name)).cloned().collect();
+    let may_be_new = |name: &String| name.contains('@') || name.starts_with(&custom_role);
+    let refusal = match (answer.status, errors::wording(answer)) {
+        (StatusCode::CONFLICT, _) => Refusal::Conflict,
+        // Someone else's account or role that went between our read and our write gives a 400.
+        (StatusCode::BAD_REQUEST, Some(Wording::DoesNotExist | Wording::DeletedMember))
+            if named.is_empty() =>
+        {
+            Refusal::Conflict
+        }
+        (_, Some(Wording::DoesNotExist)) if named.iter().any(may_be_new) => Refusal::TooNew,
+        _ => Refusal::Other,
+    };
+    (refusal, named)
 }
 
 /// Parts the edits that the refusal names from the rest, or halves them if that does not part them.
-fn split(group: Vec<Edit>, refusal: &Failure) -> [Vec<Edit>; 2] {
-    let is_named = |edit: &Edit| edit.grant.is_named_in(&refusal.message);
+fn split(group: Vec<Edit>, blamed: &Names) -> [Vec<Edit>; 2] {
+    let is_named = |edit: &Edit| edit.grant.names().any(|name| blamed.contains(name));
     let (mut named, mut rest): (Vec<_>, Vec<_>) = group.into_iter().partition(is_named);
     if named.is_empty() || rest.is_empty() {
         named.append(&mut rest);
@@ -120,16 +141,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn f9_what_others_deleted_meanwhile_is_a_conflict_and_no_fault_of_the_request() {
-        let ours = [Grant { email: "us@p".into(), roles: ["projects/p/roles/ours".into()].into() }];
+    fn what_others_deleted_meanwhile_is_a_conflict_and_no_fault_of_the_request() {
+        let roles = ["projects/p/roles/ours".into(), "projects/q/roles/far".into()];
+        let ours = [Grant { email: "us@p".into(), roles: roles.into() }];
         for (message, expected) in [
-            ("Service account them@p does not exist.", true),
-            ("Role (projects/p/roles/theirs) does not exist in the resource's hierarchy.", true),
-            ("Service account us@p does not exist.", false),
-            ("Role (projects/p/roles/ours) does not exist in the resource's hierarchy.", false),
-            ("The policy has too many members.", false),
+            ("Service account them@p does not exist.", Refusal::Conflict),
+            ("Role (projects/p/roles/theirs) does not exist in the resource's hierarchy.", Refusal::Conflict),
+            ("Service account us@p does not exist.", Refusal::TooNew),
+            ("Role (projects/p/roles/ours) does not exist in the resource's hierarchy.", Refusal::TooNew),
+            ("Role (projects/q/roles/far) does not exist in the resource's hierarchy.", Refusal::Other),
+            ("The policy has too many members.", Refusal::Other),
         ] {
-            assert_eq!(is_about_others(&Cause::Invalid.because(message), ours.iter()), expected, "{message}");
+            let answer = Answer::of(400, json!({"error": {"message": message}}));
+            assert_eq!(read_refusal(&answer, "p", ours.iter()).0, expected, "{message}");
         }
     }
 }

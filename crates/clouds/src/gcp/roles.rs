@@ -6,6 +6,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::errors::{self, Wording};
 use super::names;
 use super::session::Session;
 use super::spec::Names;
@@ -122,8 +123,10 @@ impl Session<'_> {
         });
         let create = Request::write(Method::POST, self.project_url("iam", "/roles"))
             .json(&json!({"roleId": id, "role": role}));
-        let answer = self.send_with("roles.create", create, |_, failure| match failure.cause {
-            _ if failure.message.contains("marked for deletion") => Cause::Taken.because(failure.message),
+        let answer = self.send_with("roles.create", create, |answer, failure| match failure.cause {
+            _ if errors::wording(answer) == Some(Wording::BarredRoleId) => {
+                Cause::Taken.because(failure.message)
+            }
             Cause::AlreadyExists => {
                 Cause::Passing.because(format!("role {id} exists but is not visible yet"))
             }

@@ -1,15 +1,16 @@
 //! Calls made with one key. Access tokens are kept until shortly before they end.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::Method;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::context::{Gcp, Token};
 use super::endpoints::PUBLIC_UNIVERSE;
+use super::errors;
 use super::key_file::KeyFile;
-use super::{Gcp, errors};
 use crate::failure::{Cause, Failure, Result};
 use crate::http::{Answer, Request, segment};
 use crate::secret::Data;
@@ -17,17 +18,6 @@ use crate::secret::Data;
 pub const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 /// The audience of an assertion, wherever it is sent.
 const TOKEN_AUDIENCE: &str = "https://oauth2.googleapis.com/token";
-/// Google's tokens last an hour.
-pub const TOKEN_KEPT_FOR: Duration = Duration::from_secs(45 * 60);
-
-/// Has no `Debug`, since it holds a secret.
-pub struct Token {
-    bearer: String,
-    universe: String,
-    /// By the wall clock, which goes on while a machine is suspended.
-    good_until: i64,
-}
-
 #[derive(Deserialize)]
 pub struct Grant {
     pub access_token: String,
@@ -44,7 +34,7 @@ pub struct Session<'a> {
 
 impl Gcp {
     /// For the root or the read-only credential.
-    pub(super) async fn session(&self, credential: &Data) -> Result<Session<'_>> {
+    pub async fn session(&self, credential: &Data) -> Result<Session<'_>> {
         let (project, slot) = (self.project()?, credential.digest());
         let is_good = |token: &Token| jiff::Timestamp::now().as_second() < token.good_until;
         let log_in = async { self.log_in(&KeyFile::of(credential)?).await };
@@ -54,7 +44,7 @@ impl Gcp {
     }
 
     /// A token outlives its key, so only a new one shows that the key still works.
-    pub(super) async fn fresh_session(&self, key: &KeyFile) -> Result<Session<'_>> {
+    pub async fn fresh_session(&self, key: &KeyFile) -> Result<Session<'_>> {
         Ok(Session {
             gcp: self,
             project: self.project()?,
@@ -66,8 +56,8 @@ impl Gcp {
     async fn log_in(&self, key: &KeyFile) -> Result<Token> {
         // Google refuses an assertion from the future, so allow for a clock that is a little fast.
         let issued = jiff::Timestamp::now().as_second() - 10;
-        let token = |bearer, life: i64| Token {
-            bearer,
+        let token = |bearer: String, life: i64| Token {
+            bearer: bearer.into(),
             universe: key.universe.clone(),
             good_until: issued + life.clamp(0, 3600) * 3 / 4,
         };
@@ -113,8 +103,9 @@ impl Session<'_> {
         request: Request,
         refine: impl Fn(&Answer, Failure) -> Failure,
     ) -> Result<Answer> {
-        let refusal = |answer: &Answer| refine(answer, errors::api(answer, &self.token.bearer));
-        let answer = request.bearer(&self.token.bearer).send(&self.gcp.calls, operation, refusal).await;
+        let bearer = self.token.bearer.expose_secret();
+        let refusal = |answer: &Answer| refine(answer, errors::api(answer, bearer));
+        let answer = request.bearer(bearer).send(&self.gcp.calls, operation, refusal).await;
         if let (Err(Failure { cause: Cause::Refused, .. }), Some(slot)) = (&answer, &self.slot) {
             self.gcp.access_tokens.forget(slot);
         }

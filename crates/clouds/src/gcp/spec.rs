@@ -79,7 +79,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::spec::request_with;
+    use crate::fixtures::request_with;
 
     fn read(spec: Value) -> Result<Spec> {
         Spec::of(&request_with(spec))

@@ -8,10 +8,11 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::spec::null_as_default;
-use super::{Platform, values, yaml};
 use crate::failure::Result;
 use crate::secret::Data;
+use crate::spec::null_as_default;
+use crate::traits::Platform;
+use crate::{values, yaml};
 
 const KEY: &str = "kubeconfig";
 
@@ -24,10 +25,8 @@ impl Platform for KubeVirt {
     }
 
     fn passthrough(&self, root: &Data) -> Result<Data> {
-        root.required(KEY)?;
-        let text = String::from_utf8_lossy(root.get(KEY).unwrap_or_default());
-        let text = text.trim_start_matches('\u{feff}');
-        let config: Config = yaml::parse(KEY, text)?;
+        let text = root.untrimmed(KEY)?;
+        let config: Config = yaml::parse(KEY, &text)?;
         config.check().map_err(|flaw| values::malformed(KEY, flaw))?;
         Ok(Data::from_iter([(KEY, text)]))
     }

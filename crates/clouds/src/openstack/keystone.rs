@@ -2,27 +2,27 @@
 
 use http::{Method, StatusCode};
 use keyturn_common::text;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::clouds::{Cloud, Key, Login};
+use super::clouds_yaml::{Cloud, Key, Login};
+use super::forms;
 use crate::calls::Calls;
-use crate::client::CloudHttp;
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::http::{Answer, Request, segment};
 use crate::secret::Data;
 
 #[derive(Clone)]
 pub struct Keystone {
     calls: Calls,
-    http: CloudHttp,
     endpoint: String,
 }
 
 /// A token, and whom it stands for.
 pub struct Session {
     pub keystone: Keystone,
-    token: String,
+    token: SecretString,
     pub user: String,
     pub project: Option<String>,
     /// It comes from an application credential that may not create or delete others.
@@ -40,17 +40,13 @@ pub struct Credential {
     pub user: String,
 }
 
-fn message(answer: &Answer) -> String {
-    answer.value()["error"]["message"].as_str().unwrap_or_default().to_owned()
-}
-
 fn is_from_keystone(answer: &Answer) -> bool {
     answer.value()["error"]["code"].is_number()
 }
 
 /// Keystone answers 404, not 401, for a deleted application credential.
 fn is_about_a_deleted_credential(answer: &Answer) -> bool {
-    answer.status == StatusCode::NOT_FOUND && message(answer).contains("Application Credential")
+    answer.status == StatusCode::NOT_FOUND && answer.error_message().contains("Application Credential")
 }
 
 /// Never quotes Keystone, whose complaints about a malformed login repeat its values.
@@ -60,7 +56,7 @@ fn login_refusal(login: &Login, answer: &Answer) -> Failure {
             "the application credential was deleted, or its id is wrong"
         }
         (401, _) if answer.header("openstack-auth-receipt").is_some() => "the user must give a second factor",
-        (401, _) if message(answer).contains("password is expired") => "the password has expired",
+        (401, _) if answer.error_message().contains("password is expired") => "the password has expired",
         (401, Login::Password(_)) => {
             "the user name, domain or password is wrong, the user is disabled or locked, or it has no role in the project"
         }
@@ -88,7 +84,7 @@ fn session_refusal(answer: &Answer, token: &str, restricted: bool) -> Failure {
         ),
         cause => {
             // Keystone's "Could not find token" goes on to quote it.
-            let message = message(answer).replace(token, "...");
+            let message = answer.error_message().replace(token, "...");
             cause.because(format!("HTTP {}: {}", answer.status, text::bounded(&message, 300)))
         }
     }
@@ -96,8 +92,8 @@ fn session_refusal(answer: &Answer, token: &str, restricted: bool) -> Failure {
 
 impl Keystone {
     pub fn new(calls: &Calls, cloud: &Cloud, root: &Data) -> Result<Self> {
-        let http = calls.http.trusting(super::own_ca(root)?.unwrap_or_default());
-        Ok(Self { calls: calls.clone(), http, endpoint: cloud.endpoint.clone() })
+        let calls = calls.trusting(forms::own_ca(root)?.unwrap_or_default());
+        Ok(Self { calls, endpoint: cloud.endpoint.clone() })
     }
 
     pub async fn login(&self, login: &Login) -> Result<Session> {
@@ -110,7 +106,7 @@ impl Keystone {
         let request = Request::read(Method::POST, format!("{}/auth/tokens?nocatalog", self.endpoint));
         let request = request.json(&json!({"auth": auth}));
         let refusal = |answer: &Answer| login_refusal(login, answer);
-        let answer = request.send_via(&self.calls, &self.http, "keystone:Login", refusal).await?;
+        let answer = request.send(&self.calls, "keystone:Login", refusal).await?;
         let about = answer.value()["token"].take();
         let (Some(token), Some(user)) = (answer.header("x-subject-token"), about["user"]["id"].as_str())
         else {
@@ -120,7 +116,7 @@ impl Keystone {
         };
         Ok(Session {
             keystone: self.clone(),
-            token: token.to_owned(),
+            token: token.into(),
             user: user.to_owned(),
             project: about["project"]["id"].as_str().map(str::to_owned),
             restricted: about["application_credential"]["restricted"] == true,
@@ -133,10 +129,16 @@ impl Session {
         format!("{}/users/{}/application_credentials", self.keystone.endpoint, segment(user))
     }
 
+    fn signed(&self, request: Request) -> Request {
+        request.header("x-auth-token", self.token.expose_secret())
+    }
+
+    fn refusal(&self, answer: &Answer) -> Failure {
+        session_refusal(answer, self.token.expose_secret(), self.restricted)
+    }
+
     async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
-        let refusal = |answer: &Answer| session_refusal(answer, &self.token, self.restricted);
-        let Keystone { calls, http, .. } = &self.keystone;
-        request.header("x-auth-token", &self.token).send_via(calls, http, operation, refusal).await
+        self.signed(request).send(&self.keystone.calls, operation, |answer| self.refusal(answer)).await
     }
 
     pub async fn list(&self, user: &str) -> Result<Vec<Credential>> {
@@ -186,13 +188,19 @@ impl Session {
 
     pub async fn delete(&self, credential: &Credential) -> Result<()> {
         let url = format!("{}/{}", self.url(&credential.user), segment(&credential.id));
-        match self.send("keystone:DeleteApplicationCredential", Request::write(Method::DELETE, url)).await {
+        let refusal = |answer: &Answer| match self.refusal(answer) {
             // A 404 may also be about the root's own credential, and then this one lives on.
-            Err(failure) if failure.cause == Cause::NotFound && failure.message.contains(&credential.id) => {
-                Ok(())
+            failure
+                if failure.cause == Cause::NotFound && !answer.error_message().contains(&credential.id) =>
+            {
+                Cause::Refused.because(failure.message)
             }
-            answer => answer.map(drop),
-        }
+            failure => failure,
+        };
+        let request = self.signed(Request::write(Method::DELETE, url));
+        let deleted =
+            request.send(&self.keystone.calls, "keystone:DeleteApplicationCredential", refusal).await;
+        deleted.unless(Cause::NotFound).map(drop)
     }
 }
 

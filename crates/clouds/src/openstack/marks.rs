@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::keystone::Credential;
-use crate::{Cluster, Identity, naming};
+use crate::naming;
+use crate::traits::{Cluster, Identity};
 
 const SERIAL_LENGTH: usize = 8;
 

@@ -7,14 +7,16 @@ use async_trait::async_trait;
 use keyturn_common::api::request::CredentialsRequest;
 use serde_json::{Value, json};
 
-use super::clouds::Key;
+use super::clouds_yaml::Key;
+use super::context::OpenStack;
+use super::forms::target;
 use super::keystone::{Credential, Session};
 use super::marks::{self, Marks};
-use super::{OpenStack, target};
 use crate::failure::{Cause, Result};
+use crate::naming;
 use crate::secret::Data;
 use crate::spec::status_field;
-use crate::{Annotations, CloudKey, Granted, Identity, Minter, naming};
+use crate::traits::{Annotations, CloudKey, Granted, Identity, Minter};
 
 const STATUS_FIELD: &str = "applicationCredential";
 /// On the Secret: the users who hold its credentials, so that they are found when the root changes user.
@@ -125,8 +127,7 @@ impl Minter for OpenStack {
     }
 
     fn render(&self, key: &Data, root: Option<&Data>) -> Data {
-        let rendered = || Some(target(Key::of(key)?.file(root?).ok()?.as_bytes(), root?));
-        rendered().unwrap_or_else(|| key.clone())
+        root.and_then(|root| Key::render(key, root)).unwrap_or_else(|| key.clone())
     }
 
     async fn converge(&self, root: &Data, identity: Identity<'_>) -> Result<Granted> {
@@ -139,7 +140,7 @@ impl Minter for OpenStack {
 
     async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {
         // A credential that cannot be written down must not be made.
-        Key { id: String::new(), secret: String::new() }.file(root)?;
+        Key::default().file(root)?;
         let (name, marks) =
             (&marks::new_name(identity.name), &Marks::new(&self.cluster, identity).description());
         let key =

@@ -3,11 +3,12 @@
 use keyturn_common::digest;
 use serde_json::{Value, json};
 
-use super::CACERT;
-use super::clouds::{self, CLOUDS_YAML, Cloud, USUAL_NAME};
+use super::clouds_yaml::{Cloud, USUAL_NAME};
+use super::forms::{CACERT, CLOUDS_YAML};
 use crate::client::bundle::Bundle;
 use crate::secret::{Data, Secret};
-use crate::{Cluster, yaml};
+use crate::traits::Cluster;
+use crate::yaml;
 
 /// Where OpenShift's components find the CA.
 const CA_PATH: &str = "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
@@ -32,7 +33,8 @@ pub fn patch(cluster: &Cluster, root: &Secret) -> Option<Value> {
     }
     // Elsewhere nothing is at that path, and the admin's own path is the right one.
     let on_openshift = cluster.provider_ca.is_some() || !cluster.openshift_id.is_empty();
-    let file = clouds::text(&root.data).ok().filter(|_| on_openshift).and_then(with_ca_path);
+    let file =
+        root.data.untrimmed(CLOUDS_YAML).ok().filter(|_| on_openshift).and_then(|text| with_ca_path(&text));
     data.extend(file.as_ref().map(|file| (CLOUDS_YAML, file.as_bytes())));
     let data = Data::from_iter(data);
     (data != root.data || note.as_deref() != noted)
@@ -59,7 +61,7 @@ fn with_ca_path(text: &str) -> Option<String> {
         [lines[..index].concat(), line, lines[index + 1..].concat()].concat()
     });
     let meaning = |text: &str| Cloud::of(&Data::from_iter([(CLOUDS_YAML, text)])).ok();
-    let mut attempts = edits.chain([clouds::flow(&wanted)]);
+    let mut attempts = edits.chain(yaml::write(&wanted).ok());
     attempts.find(|new| read(new).as_ref() == Some(&wanted) && meaning(new) == meaning(text))
 }
 

@@ -2,11 +2,11 @@
 
 use async_trait::async_trait;
 
-use super::Platform;
-use super::values::{flaw_as_line, malformed};
 use crate::client::bundle::Bundle;
-use crate::failure::{Cause, Result};
+use crate::failure::{Cause, Result, Tolerate};
 use crate::secret::Data;
+use crate::traits::Platform;
+use crate::values::{line, malformed};
 
 const URL: &str = "ovirt_url";
 const USERNAME: &str = "ovirt_username";
@@ -25,9 +25,9 @@ impl Platform for Ovirt {
     fn passthrough(&self, root: &Data) -> Result<Data> {
         Ok(Data::from_iter([
             (URL, url(root)?),
-            (USERNAME, line(USERNAME, root.required(USERNAME)?)?),
-            (PASSWORD, password(root)?),
-            (INSECURE, insecure(root)?),
+            (USERNAME, line(USERNAME, root.required(USERNAME)?, 4)?),
+            (PASSWORD, line(PASSWORD, root.password(PASSWORD)?, 4)?),
+            (INSECURE, insecure(root)?.to_owned()),
             (CA_BUNDLE, ca_bundle(root)?),
         ]))
     }
@@ -37,33 +37,14 @@ impl Platform for Ovirt {
     }
 }
 
-fn line<'a>(key: &str, text: &'a str) -> Result<&'a str> {
-    flaw_as_line(text, 4).map_or(Ok(text), |flaw| Err(malformed(key, flaw)))
-}
-
-/// The value with its white space and without a BOM.
-fn untrimmed<'a>(root: &'a Data, key: &str) -> Result<&'a str> {
-    let value =
-        root.get(key).ok_or_else(|| Cause::RootIncomplete.because(format!("key {key} is missing")))?;
-    Ok(std::str::from_utf8(value)
-        .map_err(|_| malformed(key, "is not UTF-8 text"))?
-        .trim_start_matches('\u{feff}'))
-}
-
-fn url(root: &Data) -> Result<&str> {
-    let text = line(URL, root.required(URL)?)?;
-    let fits = url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+fn url(root: &Data) -> Result<String> {
+    let text = line(URL, root.required(URL)?, 4)?;
+    let fits = url::Url::parse(&text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
     if fits { Ok(text) } else { Err(malformed(URL, "is not a URL such as https://HOST/ovirt-engine/api")) }
 }
 
-/// Spaces may be part of it.
-fn password(root: &Data) -> Result<&str> {
-    root.required(PASSWORD)?;
-    line(PASSWORD, untrimmed(root, PASSWORD)?.trim_end_matches(['\r', '\n']))
-}
-
 fn insecure(root: &Data) -> Result<&'static str> {
-    match root.required(INSECURE)? {
+    match root.required(INSECURE)?.as_str() {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok("true"),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok("false"),
         // The Go operator reports this as insufficient too.
@@ -72,14 +53,14 @@ fn insecure(root: &Data) -> Result<&'static str> {
 }
 
 /// Empty if the engine's certificate is trusted anyway, or not checked.
-fn ca_bundle(root: &Data) -> Result<&str> {
-    let pem = untrimmed(root, CA_BUNDLE)?;
-    if pem.trim().is_empty() {
-        return Ok("");
-    }
-    Bundle::parse(pem.as_bytes())
-        .map(|_| pem)
-        .map_err(|flaw| malformed(CA_BUNDLE, format!("is no CA bundle: {flaw}")))
+fn ca_bundle(root: &Data) -> Result<String> {
+    root.get(CA_BUNDLE)
+        .ok_or_else(|| Cause::RootIncomplete.because(format!("key {CA_BUNDLE} is missing")))?;
+    let Some(pem) = root.untrimmed(CA_BUNDLE).unless(Cause::RootIncomplete)? else {
+        return Ok(String::new());
+    };
+    Bundle::parse(pem.as_bytes()).map_err(|flaw| malformed(CA_BUNDLE, format!("is no CA bundle: {flaw}")))?;
+    Ok(pem)
 }
 
 #[cfg(test)]
@@ -105,7 +86,7 @@ mod tests {
     fn a_target_gets_five_keys_and_a_plain_boolean() {
         assert_eq!(with("note", "private"), Ok(Data::from_iter(CLEAN)));
         for (text, expected) in [("1", "true"), ("T", "true"), ("f", "false"), ("FALSE\n", "false")] {
-            assert_eq!(with(INSECURE, text).unwrap().text(INSECURE), Some(expected));
+            assert_eq!(with(INSECURE, text).unwrap().text(INSECURE).as_deref(), Some(expected));
         }
     }
 

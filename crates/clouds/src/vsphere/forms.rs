@@ -3,6 +3,7 @@
 use std::net::Ipv6Addr;
 
 use keyturn_common::key;
+use secrecy::SecretString;
 
 use crate::failure::{Cause, Result};
 use crate::secret::Data;
@@ -10,12 +11,11 @@ use crate::values;
 
 const MOST_VCENTERS: usize = 32;
 
-/// Has no `Debug`, since it holds a password.
-pub struct Account<'a> {
-    pub host: &'a str,
+pub struct Account {
+    pub host: String,
     pub url: String,
-    pub user: &'a str,
-    pub password: &'a str,
+    pub user: String,
+    pub password: SecretString,
 }
 
 /// The keys of one account. The second form is for hosts that cannot be part of a key, as IPv6 addresses cannot.
@@ -45,23 +45,16 @@ impl<'a> Keys<'a> {
 
 /// Every key of the root, with the accounts' values freed of what an editor or `echo` adds.
 pub fn tidy(root: &Data) -> Result<Data> {
-    let value = |(key, value)| match (Keys::of(key), std::str::from_utf8(value)) {
-        (Some(keys), Ok(text)) => {
-            let text = text.trim_start_matches('\u{feff}');
-            // Spaces may be part of a password.
-            let text =
-                if key == keys.key("password") { text.trim_end_matches(['\r', '\n']) } else { text.trim() };
-            (key, text.as_bytes())
-        }
-        _ => (key, value),
+    accounts(root)?;
+    let tidy = |(key, value): (_, &[u8])| match Keys::of(key) {
+        Some(keys) if key == keys.key("password") => Ok((key, root.password(key)?.into())),
+        Some(_) => Ok((key, root.required(key)?.into())),
+        None => Ok((key, value.to_vec())),
     };
-    let tidy: Data = root.iter().map(value).collect();
-    accounts(&tidy)?;
-    Ok(tidy)
+    root.iter().map(tidy).collect()
 }
 
-/// Takes what [`tidy`] returned.
-pub fn accounts(root: &Data) -> Result<Vec<Account<'_>>> {
+pub fn accounts(root: &Data) -> Result<Vec<Account>> {
     let all: std::collections::BTreeSet<_> = root.iter().filter_map(|(key, _)| Keys::of(key)).collect();
     match all.len() {
         0 => {
@@ -73,20 +66,18 @@ pub fn accounts(root: &Data) -> Result<Vec<Account<'_>>> {
     }
 }
 
-fn account<'a>(root: &'a Data, keys: Keys<'a>) -> Result<Account<'a>> {
+fn account(root: &Data, keys: Keys<'_>) -> Result<Account> {
     let malformed = |field, flaw: &str| values::malformed(&keys.key(field), flaw);
-    let value = |field| {
-        root.required(&keys.key(field))?;
-        let text = std::str::from_utf8(root.get(&keys.key(field)).unwrap_or_default()).unwrap_or_default();
-        values::flaw_as_line(text, 1).map_or(Ok(text), |flaw| Err(malformed(field, &flaw)))
-    };
-    let (user, password) = (value("username")?, value("password")?);
+    let line =
+        |key: String, read: fn(&Data, &str) -> Result<String>| values::line(&key, read(root, &key)?, 1);
+    let user = line(keys.key("username"), Data::required)?;
+    let password = line(keys.key("password"), Data::password)?.into();
     if user.contains(':') {
         return Err(malformed("username", "has a colon, which a login cannot carry"));
     }
     let (host, field) = match keys {
-        Keys::ByHost(host) => (host, "username"),
-        Keys::ById(_) => (value("server")?, "server"),
+        Keys::ByHost(host) => (host.to_owned(), "username"),
+        Keys::ById(_) => (line(keys.key("server"), Data::required)?, "server"),
     };
     let url = match host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
         Ok(address) => format!("https://[{address}]"),
@@ -102,6 +93,7 @@ fn account<'a>(root: &'a Data, keys: Keys<'a>) -> Result<Account<'a>> {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use secrecy::ExposeSecret;
 
     use super::*;
 
@@ -120,12 +112,10 @@ mod tests {
             ("note", " x\n"),
         ]);
         assert_eq!(tidy(&root), Ok(root.clone()));
+        let accounts = accounts(&root).unwrap();
         let found: Vec<_> =
-            accounts(&root).unwrap().iter().map(|it| (it.url.clone(), it.user, it.password)).collect();
-        assert_eq!(
-            found,
-            [("https://VC.a.test".into(), "DOMAIN\\one", " 1 "), ("https://[fd01::1]".into(), "two", "2")]
-        );
+            accounts.iter().map(|it| (&*it.url, &*it.user, it.password.expose_secret())).collect();
+        assert_eq!(found, [("https://VC.a.test", "DOMAIN\\one", " 1 "), ("https://[fd01::1]", "two", "2")]);
     }
 
     #[test]

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 use self::forms::Account;
 use self::session::VCenter;
 use self::unanswered::Unanswered;
-use super::Platform;
-use super::http::parse_https;
 use crate::calls::Calls;
 use crate::failure::{Cause, Failure, Result};
+use crate::http::parse_https;
 use crate::secret::Data;
+use crate::traits::Platform;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct VSphereFlags {
@@ -40,12 +40,12 @@ impl VSphere {
         Self { flags: flags.clone(), calls, unanswered: Unanswered::default() }
     }
 
-    fn vcenter(&self, account: &Account<'_>) -> VCenter<'_> {
-        let moved = self.flags.vcenter_urls.iter().find(|(host, _)| host.eq_ignore_ascii_case(account.host));
+    fn vcenter(&self, account: &Account) -> VCenter<'_> {
+        let moved = self.flags.vcenter_urls.iter().find(|(host, _)| host.eq_ignore_ascii_case(&account.host));
         VCenter { calls: &self.calls, url: moved.map_or_else(|| account.url.clone(), |(_, url)| url.clone()) }
     }
 
-    async fn try_account(&self, account: &Account<'_>) -> Result<()> {
+    async fn try_account(&self, account: &Account) -> Result<()> {
         let attempt = self.unanswered.admit(account, Instant::now())?;
         self.vcenter(account).log_in_and_out(account, || attempt.answered()).await
     }
@@ -62,8 +62,7 @@ impl Platform for VSphere {
     }
 
     async fn verify(&self, root: &Data) -> Result<()> {
-        let root = forms::tidy(root)?;
-        let accounts = forms::accounts(&root)?;
+        let accounts = forms::accounts(root)?;
         // Side by side, so that vCenters out of reach cost one timeout between them.
         let reached = join_all(accounts.iter().map(|account| self.vcenter(account).reach())).await;
         let mut failures = Vec::new();

@@ -4,10 +4,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::Method;
+use secrecy::ExposeSecret;
 
 use super::forms::Account;
 use crate::calls::Calls;
-use crate::client::Effect;
+use crate::client::{self, Effect};
 use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::http::{Answer, Request};
 
@@ -26,22 +27,22 @@ impl VCenter<'_> {
             let request = http::Request::get(format!("{}{}", self.url, PATHS[0])).body(Bytes::new());
             let request =
                 request.map_err(|_| Cause::RootMalformed.because("its name cannot be part of a URL"))?;
-            Ok(self.calls.http.send(Effect::Read, request).await?)
-        };
-        self.calls.call("vcenter:Reach", attempt).await.map(drop).map_err(|failure| {
-            match failure.message.contains("certificate") {
-                true => failure.cause.because(format!(
+            self.calls.http.send(Effect::Read, request).await.map_err(|failure| match failure {
+                client::Failure::Untrusted(_) => Cause::Passing.because(format!(
                     "{failure}; trust vCenter's CA, or annotate the root keyturn.dev/verify=false"
                 )),
-                false => failure,
-            }
-        })
+                _ => failure.into(),
+            })
+        };
+        self.calls.call("vcenter:Reach", attempt).await.map(drop)
     }
 
     /// `answered` is called once it is known what vCenter made of the password.
-    pub async fn log_in_and_out(&self, account: &Account<'_>, answered: impl Fn()) -> Result<()> {
-        let basic =
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", account.user, account.password)));
+    pub async fn log_in_and_out(&self, account: &Account, answered: impl Fn()) -> Result<()> {
+        let basic = format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("{}:{}", account.user, account.password.expose_secret()))
+        );
         for path in PATHS {
             let url = format!("{}{path}", self.url);
             let login = Request::read(Method::POST, &url).header("authorization", &basic);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use keyturn_common::digest;
 use parking_lot::Mutex;
+use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
 use super::forms::Account;
@@ -27,8 +28,8 @@ pub struct Attempt<'a> {
 }
 
 impl Unanswered {
-    pub fn admit(&self, account: &Account<'_>, now: Instant) -> Result<Attempt<'_>> {
-        let (key, mut all) = (digest::of([account.user, account.password]), self.0.lock());
+    pub fn admit(&self, account: &Account, now: Instant) -> Result<Attempt<'_>> {
+        let (key, mut all) = (digest::of([&account.user, account.password.expose_secret()]), self.0.lock());
         all.retain(|_, (_, last)| now < *last + REMEMBERED_FOR);
         let before = all.get(&key).map_or(0, |(count, _)| *count);
         if before >= MOST {
@@ -54,7 +55,12 @@ mod tests {
 
     #[test]
     fn three_unanswered_logins_pause_that_password_alone() {
-        let account = |password| Account { host: "vc", url: String::new(), user: "u", password };
+        let account = |password: &str| Account {
+            host: "vc".into(),
+            url: String::new(),
+            user: "u".into(),
+            password: password.into(),
+        };
         let (all, now) = (Unanswered::default(), Instant::now());
         for _ in 0..MOST {
             all.admit(&account("a"), now).unwrap().answered();

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::failure::{Cause, Result};
 use crate::http::parse_https;
+use crate::values;
 
 const PUBLIC: &str = "AzurePublicCloud";
 const GOVERNMENT: &str = "AzureUSGovernmentCloud";
@@ -132,8 +133,8 @@ fn stack(json: &[u8]) -> Result<Endpoints> {
     if json.len() > LARGEST_FILE {
         return Err(bad("it is larger than 64 KiB".into()));
     }
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    let file: StackFile = serde_json::from_slice(json).map_err(|error| bad(error.to_string()))?;
+    let json = values::decode(json).ok_or_else(|| bad("it is not UTF-8 text".into()))?;
+    let file: StackFile = serde_json::from_str(&json).map_err(|error| bad(error.to_string()))?;
     let url = |field, text| parse_https(text).map_err(|problem| bad(format!("{field}: {problem}")));
     let login = url("activeDirectoryEndpoint", &file.active_directory_endpoint)?;
     let management = url("resourceManagerEndpoint", &file.resource_manager_endpoint)?;

@@ -129,7 +129,7 @@ fn a_minted_file_keeps_the_settings_and_no_secret_of_the_root() {
 #[test]
 fn an_unquoted_version_keeps_its_last_zero() {
     let file = key().file(&root(&format!("{CLEAN}    compute_api_version: 2.10\n"))).unwrap();
-    assert!(file.contains("compute_api_version: \"2.10\""), "{file}");
+    assert!(file.contains("compute_api_version: '2.10'"), "{file}");
 }
 
 #[test]
@@ -137,8 +137,25 @@ fn an_unquoted_region_keeps_its_spelling() {
     for region in ["01", "0x1F", "NO", "1e3"] {
         let file =
             key().file(&root(&CLEAN.replace("region_name: one", &format!("region_name: {region}")))).unwrap();
-        assert!(file.contains(&format!("region_name: \"{region}\"")), "{file}");
+        assert!(file.contains(&format!("region_name: '{region}'")), "{file}");
     }
+}
+
+/// The file is in the layout of release 0.1.0.
+#[test]
+fn a_minted_file_keeps_its_bytes_until_the_roots_settings_change() {
+    let held = root(concat!(
+        "clouds:\n  \"prod\":\n    auth_type: v3applicationcredential\n    auth:\n",
+        "      auth_url: \"https://keystone.test:5000/v3\"\n",
+        "      application_credential_id: \"id\"\n      application_credential_secret: \"minted\"\n",
+        "    compute_api_version: \"2.10\"\n    identity_api_version: \"3\"\n    region_name: \"one\"\n",
+        "    regions: [\"one\",\"NO\"]\n    verify: false\n",
+    ));
+    let settings = "    compute_api_version: 2.10\n    identity_api_version: 3\n    regions: [one, 'NO']\n    verify: false\n";
+    let same = CLEAN.replace("openstack:", "prod:") + settings;
+    assert_eq!(Key::render(&held, &root(&same)).as_ref(), Some(&held));
+    let moved = root(&same.replace("region_name: one", "region_name: two"));
+    assert_eq!(Key::render(&held, &moved), Some(root(&key().file(&moved).unwrap())));
 }
 
 proptest! {
@@ -146,9 +163,9 @@ proptest! {
 
     #[test]
     fn any_key_survives_its_file(id in any::<String>(), secret in "[-:#&*'\"\\\\\r\n \u{85}\u{2028}\u{feff}0e~]{1,12}") {
-        let key = Key { id: format!("0{id}"), secret };
+        let key = Key { id: format!("0{id}"), secret: secret.into() };
         let minted = root(&key.file(&root(CLEAN)).unwrap());
-        prop_assert!(Key::of(&minted) == Some(key.clone()));
+        prop_assert!(Key::of(&minted).unwrap().login() == key.login());
         prop_assert!(Cloud::of(&minted).unwrap().login == key.login());
     }
 

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use secrecy::{ExposeSecret, SecretString};
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 use url::Url;
 
+use super::forms::{self, CLOUDS_YAML};
 use crate::failure::{Failure, Result};
 use crate::secret::Data;
 use crate::{naming, values, yaml};
 
-pub const CLOUDS_YAML: &str = "clouds.yaml";
 /// The cloud that OpenShift's components read.
 pub const USUAL_NAME: &str = "openstack";
 
@@ -105,10 +106,10 @@ pub struct Cloud {
 }
 
 /// An application credential.
-#[derive(Clone, PartialEq)]
+#[derive(Default)]
 pub struct Key {
     pub id: String,
-    pub secret: String,
+    pub secret: SecretString,
 }
 
 fn malformed(problem: impl std::fmt::Display) -> Failure {
@@ -119,15 +120,10 @@ fn given(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
-/// The file's text, not trimmed, since its first line may be indented.
-pub fn text(data: &Data) -> Result<&str> {
-    let trimmed = data.required(CLOUDS_YAML)?;
-    Ok(data.get(CLOUDS_YAML).and_then(|bytes| std::str::from_utf8(bytes).ok()).unwrap_or(trimmed))
-}
-
 /// The cloud named `openstack`, or else the only one.
 fn chosen<T: Default + DeserializeOwned>(data: &Data) -> Result<(String, T)> {
-    let mut clouds = yaml::parse::<File<T>>(CLOUDS_YAML, text(data)?)?.clouds.unwrap_or_default();
+    let mut clouds =
+        yaml::parse::<File<T>>(CLOUDS_YAML, &data.untrimmed(CLOUDS_YAML)?)?.clouds.unwrap_or_default();
     if clouds.len() > 1 && !clouds.contains_key(USUAL_NAME) {
         let names: Vec<_> = clouds.keys().take(5).map(|name| naming::head(name, 40)).collect();
         let (count, names) = (clouds.len(), names.join(", "));
@@ -240,11 +236,11 @@ impl Key {
         let auth = chosen::<Entry>(data).ok()?.1.auth?;
         let (id, secret) =
             (given(&auth.application_credential_id)?, given(&auth.application_credential_secret)?);
-        Some(Self { id: id.to_owned(), secret: secret.to_owned() })
+        Some(Self { id: id.to_owned(), secret: secret.into() })
     }
 
     pub fn login(&self) -> Login {
-        Login::Application(application_login(json!({"id": self.id, "secret": self.secret})))
+        Login::Application(application_login(json!({"id": self.id, "secret": self.secret.expose_secret()})))
     }
 
     /// A clouds.yaml for the root's cloud, with this key in place of the root's login.
@@ -268,28 +264,24 @@ impl Key {
             let (_, Spellings(spelled)) = chosen(root)?;
             entry.extend(spelled.into_iter().map(|(name, text)| (name, text.into())));
         }
-        let line =
-            |indent: usize, name: &str, value: &Value| format!("{:indent$}{name}: {}\n", "", flow(value));
-        let is_word = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let name = if cloud.name == USUAL_NAME { cloud.name } else { flow(&json!(cloud.name)) };
-        let mut file = format!("clouds:\n  {name}:\n    auth_type: v3applicationcredential\n    auth:\n");
-        file += &line(6, "auth_url", &json!(cloud.auth_url));
-        file += &line(6, "application_credential_id", &json!(self.id));
-        file += &line(6, "application_credential_secret", &json!(self.secret));
-        file.extend(entry.iter().filter(|(name, _)| is_word(name)).map(|(name, value)| line(4, name, value)));
-        Ok(file)
+        entry.retain(|name, _| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
+        let mut entry = Value::from(entry);
+        entry["auth_type"] = json!("v3applicationcredential");
+        entry["auth"] = json!({
+            "auth_url": cloud.auth_url,
+            "application_credential_id": self.id,
+            "application_credential_secret": self.secret.expose_secret(),
+        });
+        yaml::write(&json!({"clouds": {cloud.name: entry}}))
     }
-}
 
-/// JSON is YAML, once the characters that YAML forbids or takes for line breaks are escaped.
-pub fn flow(value: &Value) -> String {
-    let escape = |c: char| match c {
-        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-            format!("\\u{:04x}", u32::from(c))
-        }
-        _ => c.to_string(),
-    };
-    value.to_string().chars().map(escape).collect()
+    /// The Secret's data, brought in step with the root.
+    pub fn render(held: &Data, root: &Data) -> Option<Data> {
+        let (file, wanted) = (held.untrimmed(CLOUDS_YAML).ok()?, Self::of(held)?.file(root).ok()?);
+        // A file that says the right thing keeps its layout, since a rewrite would restart its consumers.
+        let file = if yaml::means_the_same(&file, &wanted) { file } else { wanted };
+        Some(forms::target(file.as_bytes(), root))
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,79 @@
+//! What all calls to Google share.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use secrecy::SecretString;
+
+use super::endpoints::GcpFlags;
+use super::policy_queue::PolicyQueue;
+use super::spec::Names;
+use super::unseen::Unseen;
+use crate::calls::Calls;
+use crate::failure::{Cause, Result};
+use crate::memo::Memo;
+use crate::outage::Outage;
+use crate::traits::Cluster;
+
+/// Google's tokens last an hour.
+const TOKEN_KEPT_FOR: Duration = Duration::from_secs(45 * 60);
+
+pub struct Token {
+    pub bearer: SecretString,
+    pub universe: String,
+    /// By the wall clock, which goes on while a machine is suspended.
+    pub good_until: i64,
+}
+
+pub struct Gcp {
+    pub cluster: Cluster,
+    pub flags: GcpFlags,
+    pub calls: Calls,
+    /// By the digest of the credential.
+    pub access_tokens: Memo<Token>,
+    /// The permissions of each predefined role. This and the next two are the same whoever asks.
+    pub roles: Memo<Names>,
+    pub testable_permissions: Memo<Names>,
+    pub enabled_services: Memo<Names>,
+    pub policy_queue: PolicyQueue,
+    pub unseen: Unseen,
+    pub outage: Outage,
+    /// Each account's custom role, which is ahead of the request's status when it changes.
+    pub role_ids: Mutex<HashMap<String, String>>,
+    pub root_universe: Mutex<Option<String>>,
+}
+
+impl Gcp {
+    pub fn new(cluster: Cluster, flags: &GcpFlags, calls: Calls) -> Self {
+        Self {
+            cluster,
+            flags: flags.clone(),
+            calls,
+            access_tokens: Memo::new(TOKEN_KEPT_FOR),
+            roles: Memo::new(Duration::from_mins(1)),
+            testable_permissions: Memo::new(Duration::from_hours(1)),
+            enabled_services: Memo::new(Duration::from_mins(1)),
+            policy_queue: PolicyQueue::default(),
+            unseen: Unseen::default(),
+            outage: Outage::default(),
+            role_ids: Mutex::default(),
+            root_universe: Mutex::default(),
+        }
+    }
+
+    /// The cluster's, and never the key's: a root may come from another project.
+    pub fn project(&self) -> Result<&str> {
+        match self.cluster.infrastructure.platform_status.gcp.project_id.as_str() {
+            "" => {
+                Err(Cause::Invalid
+                    .because("the GCP project is unknown: set --gcp-project (KEYTURN_GCP_PROJECT)"))
+            }
+            project => Ok(project),
+        }
+    }
+
+    pub fn universe(&self) -> &str {
+        self.flags.universe(&self.cluster.infrastructure.platform_status.gcp.universe_domain)
+    }
+}

@@ -1,0 +1,192 @@
+//! What a cloud must answer. Ownership, rotation, status and retries are the same for all, and live elsewhere.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use keyturn_common::api::config::InfrastructureStatus;
+use keyturn_common::api::request::CredentialsRequest;
+use serde_json::Value;
+
+use crate::failure::{Cause, Result};
+use crate::secret::{Data, Secret};
+
+/// The facts that a platform is built from. It is built anew when they change.
+#[derive(Clone, Default, PartialEq)]
+pub struct Cluster {
+    /// With the flags laid over it.
+    pub infrastructure: InfrastructureStatus,
+    /// The UID of `kube-system`, which tells two clusters of one name apart.
+    pub uid: String,
+    /// ClusterVersion's `spec.clusterID`, if there is one.
+    pub openshift_id: String,
+    /// Key `ca-bundle.pem` of ConfigMap `openshift-config/cloud-provider-config`. Read on OpenStack only.
+    pub provider_ca: Option<String>,
+}
+
+/// For a target Secret. `None` removes one.
+pub type Annotations = BTreeMap<&'static str, Option<String>>;
+
+/// What a root may be used for when no mode is chosen.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Mint,
+    Passthrough,
+    /// Says what is lacking.
+    Insufficient(String),
+}
+
+/// `root` is always the data of the root Secret as stored, which [`Self::passthrough`] has accepted.
+#[async_trait]
+pub trait Platform: Send + Sync {
+    /// Whether this key of a target Secret is ours in any mode. Such a key is removed when the current form lacks it.
+    fn owns_key(&self, key: &str) -> bool;
+
+    /// Finds faults in `providerSpec`, without a cloud call.
+    fn check_spec(&self, _request: &CredentialsRequest) -> Result<()> {
+        Ok(())
+    }
+
+    /// Checks the root's form, and returns what a target holds in passthrough mode.
+    fn passthrough(&self, root: &Data) -> Result<Data>;
+
+    /// What a target carries in passthrough mode, or in token mode.
+    fn unminted_annotations(&self, _tokens: bool) -> Annotations {
+        Annotations::new()
+    }
+
+    /// Asks the cloud whether it accepts the root. [`Cause::Refused`] means that it does not.
+    async fn verify(&self, root: &Data) -> Result<()>;
+
+    /// Whether asking again after a refusal could lock an account.
+    fn is_password(&self, _root: &Data) -> bool {
+        false
+    }
+
+    async fn probe(&self, _root: &Data) -> Result<Verdict> {
+        Ok(Verdict::Passthrough)
+    }
+
+    /// Whether the root has the permissions that the request asks for. `probed` is false if the mode is explicit.
+    async fn check_passthrough(
+        &self,
+        _root: &Data,
+        _request: &CredentialsRequest,
+        _probed: bool,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// A merge patch that the root Secret needs before it is used.
+    fn repair_root(&self, _root: &Secret) -> Option<Value> {
+        None
+    }
+
+    /// Whether `providerStatus` names something that an older operator minted and nobody needs.
+    fn has_leftovers(&self, _request: &CredentialsRequest) -> bool {
+        false
+    }
+
+    async fn remove_leftovers(&self, _root: &Data, _request: &CredentialsRequest) -> Result<()> {
+        Ok(())
+    }
+
+    fn minter(&self) -> Option<&dyn Minter> {
+        None
+    }
+
+    fn tokens(&self) -> Option<&dyn Tokens> {
+        None
+    }
+}
+
+/// Short-lived credentials, for which a workload exchanges its ServiceAccount token.
+#[async_trait]
+pub trait Tokens: Send + Sync {
+    /// The target's data, or `None` if the request names no identity to assume.
+    fn secret(&self, request: &CredentialsRequest) -> Result<Option<Data>>;
+
+    fn is_token_form(&self, data: &Data) -> bool;
+
+    /// Exchanges the token as the workload would.
+    async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()>;
+}
+
+/// One request's identity in the cloud.
+#[derive(Clone, Copy)]
+pub struct Identity<'a> {
+    pub name: &'a str,
+    pub request: &'a CredentialsRequest,
+    /// The request's Secret, if it has one.
+    pub target: Option<&'a Secret>,
+    /// Nothing in the cluster says that the identity exists, so creating it first may save a call.
+    pub likely_new: bool,
+    /// The request may take over an identity that another owner has marked.
+    pub adopt: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CloudKey {
+    pub id: String,
+    pub active: bool,
+    pub created: Option<Timestamp>,
+}
+
+/// An identity that grants what its request asks for.
+#[derive(Clone, Debug, Default)]
+pub struct Granted {
+    pub keys: Vec<CloudKey>,
+    /// It did not exist before this call, so no earlier key can be alive.
+    pub created: bool,
+    pub annotations: Annotations,
+}
+
+/// A key is the data of a target Secret that holds it.
+#[async_trait]
+pub trait Minter: Send + Sync {
+    /// The name that a new identity gets. It is the same every time, and ends in [`crate::naming::suffix`].
+    fn derive_name(&self, request: &CredentialsRequest) -> Result<String>;
+
+    /// The name in `providerStatus`.
+    fn recorded_name(&self, request: &CredentialsRequest) -> Option<String>;
+
+    /// The name that a Secret written by the Go operator gives away.
+    fn name_in_secret(&self, _target: &Secret) -> Option<String> {
+        None
+    }
+
+    /// The fields of `providerStatus`, apart from `apiVersion` and `kind`.
+    fn provider_status(&self, identity: Identity<'_>) -> Value;
+
+    /// How many keys an identity can have at once.
+    fn key_limit(&self) -> usize;
+
+    fn key_id(&self, key: &Data) -> Option<String>;
+
+    /// The key in its proper form, with whatever derives from it or from the root rebuilt.
+    fn render(&self, key: &Data, root: Option<&Data>) -> Data;
+
+    /// The Secret, in the home namespace, with which [`Self::inspect`] works when the root is gone.
+    fn read_only_secret(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Creates the identity or mends it, and makes no write if it is in order. Another owner's is [`Cause::Taken`].
+    async fn converge(&self, root: &Data, identity: Identity<'_>) -> Result<Granted>;
+
+    /// Like [`Self::converge`], but changes nothing. `None` means that the identity has drifted.
+    async fn inspect(&self, _read_only: &Data, _identity: Identity<'_>) -> Result<Option<Granted>> {
+        Err(Cause::Denied.because("this platform has no read-only credential"))
+    }
+
+    async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data>;
+
+    /// Uses the key. [`Cause::Refused`] means that the cloud does not accept it, or not yet.
+    async fn try_key(&self, key: &Data) -> Result<()>;
+
+    /// A key that is already gone is success.
+    async fn delete_key(&self, root: &Data, identity: Identity<'_>, id: &str) -> Result<()>;
+
+    /// Deletes the identity with its keys. One that is gone is success; another owner's is [`Cause::Taken`].
+    async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()>;
+}
