@@ -131,7 +131,7 @@ pub fn explain<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E, Htt
     match error.raw_response() {
         Some(answer) => {
             let pause = answer.headers().get("retry-after").and_then(|seconds| seconds.parse().ok());
-            judge(answer.status().as_u16(), error.code(), error.message(), pause.unwrap_or(0))
+            read_error(answer.status().as_u16(), error.code(), error.message(), pause.unwrap_or(0))
         }
         None => unanswered(&error),
     }
@@ -146,9 +146,9 @@ fn unanswered(error: &(dyn Error + 'static)) -> Failure {
 }
 
 /// AWS's own text is passed on only where it helps and is the same each time.
-fn judge(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> Failure {
+fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> Failure {
     let code = code.map_or_else(|| format!("HTTP {status}"), str::to_owned);
-    let theirs = stable(message.unwrap_or_default());
+    let theirs = without_request_ids(message.unwrap_or_default());
     let (cause, text) = match code.as_str() {
         "InvalidClientTokenId" | "InvalidAccessKeyId" | "AuthFailure" | "UnrecognizedClientException" => {
             (Cause::Refused, "AWS does not know this access key, or it is inactive")
@@ -183,7 +183,7 @@ fn judge(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> 
 }
 
 /// Drops the words that differ between attempts: request ids and other long runs of hex.
-fn stable(message: &str) -> String {
+fn without_request_ids(message: &str) -> String {
     let is_id = |word: &str| {
         let word =
             word.rsplit([':', '=']).next().unwrap_or(word).trim_matches(|c: char| !c.is_alphanumeric());
@@ -242,7 +242,7 @@ mod tests {
             (502, None, "", Cause::Passing),
             (200, None, "", Cause::Passing),
         ] {
-            assert_eq!(judge(status, code, Some(message), 0).cause, cause, "{code:?}");
+            assert_eq!(read_error(status, code, Some(message), 0).cause, cause, "{code:?}");
         }
     }
 
@@ -250,7 +250,7 @@ mod tests {
     fn a_request_id_never_reaches_a_message() {
         let [a, b] = ["1", "2"].map(|digit| {
             let message = format!("No. RequestID: 0a1b2c3d-0000-4000-8000-00000000000{digit}, sorry");
-            judge(403, Some("AccessDenied"), Some(&message), 0)
+            read_error(403, Some("AccessDenied"), Some(&message), 0)
         });
         assert_eq!(a, b);
     }

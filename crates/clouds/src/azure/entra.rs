@@ -31,12 +31,12 @@ use crate::http::{Answer, Request};
 pub async fn token(calls: &Calls, login: &str, principal: &Principal, audience: &str) -> Result<Secret> {
     // The SDK knows only Entra's path, and AD FS has neither tenant nor version in its own.
     let adfs = login.ends_with("/adfs").then(|| format!("{login}/oauth2/token"));
-    let wire = Arc::new(Wire { calls: calls.clone(), adfs, failure: Mutex::default() });
+    let client = Arc::new(OwnClient { calls: calls.clone(), adfs, failure: Mutex::default() });
     let mut cloud = CustomConfiguration::default();
     cloud.authority_host = login.to_owned();
     let options = ClientOptions {
         retry: RetryOptions::none(),
-        transport: Some(Transport::new(wire.clone())),
+        transport: Some(Transport::new(client.clone())),
         cloud: Some(Arc::new(cloud.into())),
         ..Default::default()
     };
@@ -45,7 +45,7 @@ pub async fn token(calls: &Calls, login: &str, principal: &Principal, audience: 
         .map_err(|_| Cause::Invalid.because("the tenant or client id is malformed"))?;
     match credential.get_token(&[&format!("{audience}/.default")], None).await {
         Ok(granted) => Ok(granted.token),
-        Err(_) => Err(wire.failure.lock().take().unwrap_or_else(no_token)),
+        Err(_) => Err(client.failure.lock().take().unwrap_or_else(no_token)),
     }
 }
 
@@ -81,19 +81,19 @@ impl ClientAssertion for Assertion {
 }
 
 /// Hands the SDK successes only. It cannot read an error whose text has a line break, as Entra's do.
-struct Wire {
+struct OwnClient {
     calls: Calls,
     adfs: Option<String>,
     failure: Mutex<Option<Failure>>,
 }
 
-impl fmt::Debug for Wire {
+impl fmt::Debug for OwnClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Wire")
+        f.write_str("OwnClient")
     }
 }
 
-impl Wire {
+impl OwnClient {
     async fn post(&self, url: &str, form: &[u8]) -> Result<Bytes> {
         /// The SDK takes any JSON object for a token, and panics on a life that overflows its clock.
         #[derive(Deserialize)]
@@ -116,7 +116,7 @@ impl Wire {
 }
 
 #[async_trait]
-impl HttpClient for Wire {
+impl HttpClient for OwnClient {
     async fn execute_request(
         &self,
         request: &azure_core::http::Request,

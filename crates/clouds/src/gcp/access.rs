@@ -46,7 +46,7 @@ fn strings(list: &Value, pointer: &str) -> impl Iterator<Item = String> {
 
 impl Session<'_> {
     /// Needs no permission, so it tests the credential and nothing else.
-    pub async fn first_call(&self) -> Result<()> {
+    pub async fn check_token(&self) -> Result<()> {
         self.lacking(&TO_PASS_THROUGH[..1]).await.unless(Cause::Insufficient).map(drop)
     }
 

@@ -28,7 +28,7 @@ pub struct KeyFile {
     pub email: String,
     pub universe: String,
     /// Its `token_uri` would take a consumer away from Google.
-    pub strays: bool,
+    pub has_foreign_token_uri: bool,
     pair: RsaKeyPair,
 }
 
@@ -74,7 +74,7 @@ impl KeyFile {
             id: name("private_key_id", &fields.private_key_id)?,
             email: name("client_email", &fields.client_email)?,
             universe: universe.to_owned(),
-            strays: universe == PUBLIC_UNIVERSE && !is_googles(&fields.token_uri),
+            has_foreign_token_uri: universe == PUBLIC_UNIVERSE && !is_googles(&fields.token_uri),
             pair: rsa_key(&fields.private_key)
                 .ok_or_else(|| malformed("has no RSA key in PEM form as its private_key"))?,
         })

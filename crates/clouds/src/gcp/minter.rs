@@ -82,14 +82,14 @@ impl Gcp {
                 key.id, key.universe
             )));
         }
-        if key.strays {
+        if key.has_foreign_token_uri {
             return Err(Cause::Refused.because(format!("the token_uri of key {} is not Google's", key.id)));
         }
         let session = self.fresh_session(key).await?;
         if key.universe == PUBLIC_UNIVERSE {
             Ok(())
         } else {
-            session.first_call().await.unless(Cause::Denied).map(drop)
+            session.check_token().await.unless(Cause::Denied).map(drop)
         }
     }
 

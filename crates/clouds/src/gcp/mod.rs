@@ -48,7 +48,7 @@ impl Platform for Gcp {
         let verified = async {
             let session = self.fresh_session(&key).await?;
             let whose = format!("{} in project {}", key.email, session.project);
-            session.first_call().await.map_err(|failure| failure.during(whose))
+            session.check_token().await.map_err(|failure| failure.during(whose))
         };
         self.outage.note(verified.await)?;
         *self.root_universe.lock() = Some(key.universe);

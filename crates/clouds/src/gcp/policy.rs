@@ -52,11 +52,13 @@ impl Policy {
     pub fn apply(&mut self, grant: &Grant) -> bool {
         let member = format!("serviceAccount:{}", grant.email);
         // What Google leaves of an earlier account of the same name.
-        let ghost = format!("deleted:{member}?uid=");
+        let deleted_member = format!("deleted:{member}?uid=");
         let mut changed = false;
         self.bindings.retain_mut(|binding| {
             let (before, is_wanted) = (binding.members.len(), grant.roles.contains(&binding.role));
-            binding.members.retain(|other| !other.starts_with(&ghost) && (is_wanted || *other != member));
+            binding
+                .members
+                .retain(|other| !other.starts_with(&deleted_member) && (is_wanted || *other != member));
             changed |= binding.members.len() != before;
             before == 0 || !binding.members.is_empty()
         });
@@ -92,9 +94,9 @@ mod tests {
     use super::*;
 
     const US: &str = "serviceAccount:us@p";
-    const GHOST: &str = "deleted:serviceAccount:us@p?uid=1";
+    const DELETED: &str = "deleted:serviceAccount:us@p?uid=1";
     const MEMBERS: [&str; 5] =
-        [US, GHOST, "serviceAccount:us@p2", "user:us@p", "deleted:serviceAccount:x@p?uid=2"];
+        [US, DELETED, "serviceAccount:us@p2", "user:us@p", "deleted:serviceAccount:x@p?uid=2"];
 
     /// Each role, condition and member that passes the test.
     fn memberships(policy: &Policy, test: impl Fn(&str) -> bool) -> Vec<(&str, Option<&Value>, &str)> {
@@ -128,7 +130,7 @@ mod tests {
             let (mut after, grant) = (before.clone(), Grant { email: "us@p".into(), roles });
             let changed = after.apply(&grant);
             prop_assert_eq!(changed, after != before);
-            let others = |member: &str| ![US, GHOST].contains(&member);
+            let others = |member: &str| ![US, DELETED].contains(&member);
             prop_assert_eq!(memberships(&after, others), memberships(&before, others));
             let ours = memberships(&after, |member| !others(member));
             prop_assert!(ours.iter().all(|(role, _, member)| grant.roles.contains(*role) && *member == US));

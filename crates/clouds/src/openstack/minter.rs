@@ -40,8 +40,8 @@ fn noted_users(identity: Identity<'_>) -> impl Iterator<Item = &str> {
 impl OpenStack {
     async fn family(&self, session: &Session, identity: Identity<'_>) -> Result<Family> {
         let (ours, mut family) = (Marks::new(&self.cluster, identity), Family::default());
-        let is_kin = |credential: &Credential| marks::is_of(identity.name, credential);
-        for credential in session.list(&session.user).await?.into_iter().filter(is_kin) {
+        let is_in_family = |credential: &Credential| marks::is_of(identity.name, credential);
+        for credential in session.list(&session.user).await?.into_iter().filter(is_in_family) {
             if let Some(owner) = ours.other_owner(&credential).filter(|_| !identity.adopt) {
                 return Err(naming::taken(&format!("application credential {}", credential.name), &owner));
             }
@@ -50,7 +50,8 @@ impl OpenStack {
         for user in noted_users(identity).filter(|user| *user != session.user) {
             match session.list(user).await {
                 Ok(list) => {
-                    let own = list.into_iter().filter(|it| is_kin(it) && ours.other_owner(it).is_none());
+                    let own =
+                        list.into_iter().filter(|it| is_in_family(it) && ours.other_owner(it).is_none());
                     family.credentials.extend(own);
                 }
                 // Neither says that the root may not ask, and a user who is given up is forgotten for good.

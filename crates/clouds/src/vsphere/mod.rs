@@ -74,7 +74,7 @@ impl Platform for VSphere {
                 tried => failures.extend(tried.err()),
             }
         }
-        gravest(failures).map_or(Ok(()), Err)
+        most_serious(failures).map_or(Ok(()), Err)
     }
 
     fn is_password(&self, _root: &Data) -> bool {
@@ -83,7 +83,7 @@ impl Platform for VSphere {
 }
 
 /// A root is published unchecked only if every vCenter that did not accept it is out of reach.
-fn gravest(failures: Vec<Failure>) -> Option<Failure> {
+fn most_serious(failures: Vec<Failure>) -> Option<Failure> {
     failures.into_iter().min_by_key(|failure| failure.cause == Cause::Unreachable)
 }
 
@@ -95,7 +95,7 @@ mod tests {
     fn a_vcenter_in_trouble_counts_for_more_than_one_out_of_reach() {
         let failures =
             [Cause::Unreachable, Cause::Passing, Cause::Unreachable].map(|cause| cause.because("x"));
-        assert_eq!(gravest(failures.into()).unwrap().cause, Cause::Passing);
+        assert_eq!(most_serious(failures.into()).unwrap().cause, Cause::Passing);
     }
 
     #[test]
