@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use keyturn_common::followed::{Workload, annotation};
+use keyturn_common::followed::Workload;
 use keyturn_common::references::{Source, SourceKind, containers};
 use serde::Serialize;
 
@@ -17,12 +17,12 @@ type Data = BTreeMap<String, String>;
 pub fn owns(workload: &Workload) -> bool {
     ["operator.openshift.io/spec-hash", "operator.openshift.io/generation"]
         .iter()
-        .all(|name| annotation(&workload.metadata, name).is_some())
+        .all(|name| workload.metadata.annotation(name).is_some())
 }
 
 /// The sources in its hash: plain volumes, mounted or not, and the environment.
 pub fn hashed_sources(workload: &Workload) -> BTreeSet<Source> {
-    let Some(spec) = workload.pod_spec() else { return BTreeSet::new() };
+    let spec = workload.pod_spec();
     let mut pairs = Vec::new();
     for volume in spec.volumes.iter().flatten() {
         let secret = volume.secret.as_ref().and_then(|v| v.secret_name.as_ref());

@@ -7,8 +7,9 @@ use aws_lc_rs::hmac;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use keyturn_common::api::request::{OWNER_LABEL, STATE};
-use keyturn_common::followed::{MAX_RESTART_ON, annotation, secrets_in_vsphere_config};
+use keyturn_common::followed::{MAX_RESTART_ON, secrets_in_vsphere_config};
 use keyturn_common::references::{Source, SourceKind};
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use crate::reloader;
@@ -111,9 +112,9 @@ impl Contents {
             values: all.clone().map(value).collect(),
             text_digest: together(&mut text.clone(), false),
             whole_digest: together(&mut all.clone(), !object.binary_data.is_empty()),
-            requested: annotation(meta, OWNER_LABEL).is_some(),
-            rotating: is_rotating(meta),
-            reloader: reloader::Marks::of(meta),
+            requested: object.annotations().contains_key(OWNER_LABEL),
+            rotating: object.annotations().get(STATE).is_some_and(|state| is_rotating(state)),
+            reloader: reloader::Marks::of(object.annotations()),
             vsphere_secrets: configs
                 .flat_map(|text| secrets_in_vsphere_config(text, &source.namespace))
                 .take(MAX_RESTART_ON)
@@ -136,9 +137,11 @@ fn written(meta: &ObjectMeta, key: &str) -> Option<Timestamp> {
     Some(meta.creation_timestamp.as_ref().map_or(latest, |created| latest.max(created.0)))
 }
 
-fn is_rotating(meta: &ObjectMeta) -> bool {
-    let state = annotation(meta, STATE).and_then(|text| serde_json::from_str(text).ok());
-    state.is_some_and(|state: serde_json::Value| !state["rotation"].is_null())
+/// A state of another version may tell of a rotation in a way that is not known here. To take it for one
+/// costs a restart at worst, while to miss one would leave the old key waiting.
+fn is_rotating(state: &str) -> bool {
+    let state: serde_json::Value = serde_json::from_str(state).unwrap_or_default();
+    !state["rotation"].is_null() || state["v"].as_u64().is_some_and(|version| version != 1)
 }
 
 #[cfg(test)]
@@ -175,6 +178,12 @@ mod tests {
         }}));
         let dates: Vec<_> = found.values.values().map(|value| value.written).collect();
         assert_eq!(dates, [Some(at(5)), Some(at(20)), Some(at(30)), None]);
+    }
+
+    #[test]
+    fn a_state_of_an_unknown_version_counts_as_a_rotation() {
+        let states = [r#"{"v":1}"#, r#"{"v":1,"rotation":["old"]}"#, r#"{"v":2}"#];
+        assert_eq!(states.map(is_rotating), [false, true, true]);
     }
 
     #[test]

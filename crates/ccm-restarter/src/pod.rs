@@ -1,14 +1,12 @@
 //! What a restart needs to know of a pod.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::api::core::v1::PodCondition;
+use keyturn_common::api::PodWithStatus;
 use keyturn_common::apiserver;
-use keyturn_common::followed::{Workload, WorkloadKind, annotation};
+use keyturn_common::followed::{Workload, WorkloadKind};
 use kube::api::ListParams;
-use kube::{Api, Client, Resource};
-use serde::Deserialize;
-use serde_json::Value;
+use kube::{Api, Client};
 
 use crate::cccmo::CONFIG_HASH;
 
@@ -34,18 +32,10 @@ pub struct Pod {
     pub config_hash: Option<String>,
 }
 
-#[derive(Default, Deserialize, Resource)]
-#[resource(inherit = core::Pod)]
-#[serde(default)]
-struct Object {
-    metadata: ObjectMeta,
-    status: Value,
-}
-
 /// The workload's pods that have not finished, read live.
 pub async fn list(client: &Client, kind: WorkloadKind, workload: &Workload) -> kube::Result<Vec<Pod>> {
     let mut pods = Vec::new();
-    let visit = |pod: Object| {
+    let visit = |pod: PodWithStatus| {
         if workload.owns(kind, &pod.metadata) {
             pods.extend(Pod::of(pod));
         }
@@ -56,24 +46,23 @@ pub async fn list(client: &Client, kind: WorkloadKind, workload: &Workload) -> k
 }
 
 impl Pod {
-    fn of(Object { metadata: meta, status }: Object) -> Option<Self> {
-        if matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) {
+    fn of(PodWithStatus { metadata: meta, status }: PodWithStatus) -> Option<Self> {
+        if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
             return None;
         }
         let created = meta.creation_timestamp.as_ref()?.0;
-        let each = |list: &str| status[list].as_array().into_iter().flatten();
-        let ready = each("conditions").find(|it| it["type"] == "Ready" && it["status"] == "True");
-        let since = |ready: &Value| ready["lastTransitionTime"].as_str()?.parse().ok();
-        let containers = each("initContainerStatuses").chain(each("containerStatuses"));
-        let mut waits = containers.filter_map(|it| it["state"]["waiting"]["reason"].as_str());
+        let ready = status.conditions.iter().flatten().find(|it| it.type_ == "Ready" && it.status == "True");
+        let since = |ready: &PodCondition| ready.last_transition_time.as_ref().map_or(created, |time| time.0);
+        let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+        let mut waits = containers.filter_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
         Some(Self {
-            config_hash: annotation(&meta, CONFIG_HASH).map(String::from),
-            name: meta.name?,
-            uid: meta.uid?,
+            config_hash: meta.annotation(CONFIG_HASH).map(String::from),
+            name: meta.name.clone()?,
+            uid: meta.uid.clone()?,
             created,
-            deadline: meta.deletion_timestamp.map(|time| time.0),
-            running: status["phase"] == "Running",
-            ready_since: ready.map(|ready| since(ready).unwrap_or(created)),
+            deadline: meta.deletion_timestamp.as_ref().map(|time| time.0),
+            running: status.phase.as_deref() == Some("Running"),
+            ready_since: ready.map(since),
             failing: waits.any(|reason| FAILURES.contains(&reason)),
         })
     }

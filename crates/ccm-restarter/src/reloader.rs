@@ -1,7 +1,8 @@
 //! Stakater Reloader's annotations, as `--reloader` reads them.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use keyturn_common::followed::{MAX_RESTART_ON, Workload, annotation, quoted};
+use std::collections::BTreeMap;
+
+use keyturn_common::followed::{MAX_RESTART_ON, Workload, quoted};
 use keyturn_common::key;
 use keyturn_common::references::{Source, SourceKind};
 use regex_lite::{Regex, RegexBuilder};
@@ -18,8 +19,8 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub fn of(meta: &ObjectMeta) -> Self {
-        let is_set = |name| annotation(meta, &format!("{DOMAIN}/{name}")) == Some("true");
+    pub fn of(annotations: &BTreeMap<String, String>) -> Self {
+        let is_set = |name| annotations.get(&format!("{DOMAIN}/{name}")).is_some_and(|value| value == "true");
         Self { ignored: is_set("ignore"), matched: is_set("match") }
     }
 }
@@ -60,7 +61,7 @@ pub struct Rules {
 
 impl Rules {
     pub fn of(workload: &Workload) -> Self {
-        let value = |name: &str| annotation(&workload.metadata, name).or(workload.template_annotation(name));
+        let value = |name: &str| workload.metadata.annotation(name).or(workload.template_annotation(name));
         let entries = |name: &str| {
             value(name).unwrap_or_default().split(',').map(str::trim).filter(|entry| !entry.is_empty())
         };

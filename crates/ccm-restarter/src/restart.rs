@@ -86,7 +86,7 @@ impl Pass<'_> {
         source_missing: bool,
     ) -> kube::Result<Option<Observed>> {
         let Some(workload) = self.workload().await? else { return Ok(None) };
-        let (stamp, generation) = (stamp_of(&workload), workload.metadata.generation.unwrap_or_default());
+        let (stamp, generation) = (stamp_of(&workload), workload.metadata.generation());
         let stamped = stamp == Some(pending.accepted);
         if stamped && pending.begun.is_none() {
             self.stamped(record, pending, generation);
@@ -130,7 +130,7 @@ impl Pass<'_> {
         });
         let api = self.id.api(&self.term.shell.client);
         match api.patch(&self.id.key.name, &patch_params(), &Patch::Merge(patch)).await {
-            Ok(patched) => self.stamped(record, pending, patched.metadata.generation.unwrap_or_default()),
+            Ok(patched) => self.stamped(record, pending, patched.metadata.generation()),
             Err(error) => return self.refused(error),
         }
         self.again_in(REST);

@@ -33,8 +33,8 @@ impl Entry {
         let scope = Scope::of(workload, settings);
         let status = &workload.status;
         (scope != Scope::default()).then(|| Self {
-            uid: workload.metadata.uid.clone().unwrap_or_default(),
-            generation: workload.metadata.generation.unwrap_or_default(),
+            uid: workload.metadata.uid().to_owned(),
+            generation: workload.metadata.generation(),
             stamp: stamp_of(workload),
             hashed: if cccmo::owns(workload) { cccmo::hashed_sources(workload) } else { BTreeSet::new() },
             has_config_hash: workload.template_annotation(cccmo::CONFIG_HASH).is_some(),
@@ -65,7 +65,7 @@ impl Scope {
             return Self::default();
         }
         let namespace = workload.namespace();
-        let mut usages = workload.pod_spec().map(|spec| consumed(namespace, spec)).unwrap_or_default();
+        let mut usages = consumed(namespace, workload.pod_spec());
         let mut refusals = Vec::new();
         for source in wish.api_sources {
             match refusal(namespace, &source, settings) {

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, PodSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
 
-use crate::api::ConfigMap;
+use crate::api::{ConfigMap, Meta};
 use crate::followed::{self, Following, Workload, WorkloadKind, following};
 use crate::references::{Source, SourceKind, consumed};
 use crate::{Key, apiserver};
@@ -27,7 +26,7 @@ pub struct Consumer {
 #[resource(inherit = core::Pod)]
 #[serde(default)]
 struct Pod {
-    metadata: ObjectMeta,
+    metadata: Meta,
     spec: PodSpec,
 }
 
@@ -59,8 +58,7 @@ impl Survey {
                 let wish = following(&workload);
                 if wish.followed == Some(true) {
                     // Only what tells its pods from others is kept.
-                    let ObjectMeta { name, namespace, uid, .. } = workload.metadata;
-                    workload.metadata = ObjectMeta { name, namespace, uid, ..Default::default() };
+                    (workload.metadata.labels, workload.metadata.annotations) = (None, None);
                     workload.spec.template = Default::default();
                     found.push((kind, workload, wish));
                 }
@@ -119,7 +117,7 @@ async fn reads_through_api(client: &Client, wish: &Following, source: &Source) -
 /// The pod's own spec decides, since its workload's template may have moved on.
 fn consumer(pod: &Pod, source: &Source, owners: &[Owner], shared: bool) -> Option<Consumer> {
     let meta = &pod.metadata;
-    let key = Key::new(meta.namespace.as_ref()?, meta.name.as_ref()?);
+    let key = meta.key();
     let owner = owners.iter().find(|owner| owner.workload.owns(owner.kind, meta));
     let may_reload = match consumed(&key.namespace, &pod.spec).get(source) {
         Some(usage) => !usage.frozen && owner.is_none(),

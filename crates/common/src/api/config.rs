@@ -81,7 +81,6 @@ views! {
 
     pub struct AzureStatus {
         pub cloud_name: String,
-        pub arm_endpoint: String,
     }
 
     pub struct GcpStatus {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference, Time};
 use kube::Resource;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -127,14 +126,6 @@ impl<K: Resource> Resource for MetadataOf<K> {
     fn metadata_api() -> bool {
         true
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
-#[resource(inherit = core::ConfigMap)]
-#[serde(default)]
-pub struct ConfigMap {
-    pub metadata: Meta,
-    pub data: Strings,
 }
 
 /// A schemaless object, left unparsed until its user can report what is wrong with it.

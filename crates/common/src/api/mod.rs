@@ -2,6 +2,7 @@
 //!
 //! Nothing is written back through these types whole: see [`crate::apiserver`].
 
+mod built_in;
 mod condition;
 pub mod config;
 mod meta;
@@ -9,9 +10,10 @@ pub mod operator;
 pub mod request;
 mod resource;
 
+pub use built_in::{ConfigMap, PodWithStatus};
 pub use condition::Condition;
 use kube::CustomResourceExt;
-pub use meta::{ConfigMap, Meta, MetadataOf, RawJson};
+pub use meta::{Meta, MetadataOf, RawJson};
 
 /// The CRDs for clusters that lack OpenShift's, as YAML documents.
 pub fn crds() -> anyhow::Result<String> {

@@ -1,11 +1,13 @@
 //! The cloud controller managers that are known by sight, and the Secrets that they read through the API.
 
 use k8s_openapi::api::core::v1::Container;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::Workload;
+use super::workload::Workload;
+use crate::api::Meta;
 use crate::references::{self, Source, SourceKind};
 
+/// The most sources that one list may name, be it an annotation or a configuration.
+pub const MAX_RESTART_ON: usize = 100;
 /// The Secret that the vSphere chart's configuration names.
 pub const VSPHERE_DEFAULT_SECRET: &str = "vsphere-cloud-secret";
 
@@ -35,25 +37,21 @@ const LABELS: [(&str, &str); 4] = [
     ("app", "openstack-cloud-controller-manager"),
 ];
 
-fn label<'a>(meta: &'a ObjectMeta, name: &str) -> Option<&'a str> {
-    meta.labels.as_ref()?.get(name).map(String::as_str)
-}
-
-fn is_labelled(meta: &ObjectMeta) -> bool {
-    OPENSHIFT_LABELS.iter().any(|name| label(meta, name).is_some())
-        || LABELS.iter().any(|(name, value)| label(meta, name) == Some(value))
+fn is_labelled(meta: &Meta) -> bool {
+    OPENSHIFT_LABELS.iter().any(|name| meta.label(name).is_some())
+        || LABELS.iter().any(|(name, value)| meta.label(name) == Some(value))
 }
 
 pub(super) fn is_known(workload: &Workload) -> bool {
-    NAMES.contains(&workload.name())
+    NAMES.contains(&workload.metadata.name())
         || is_labelled(&workload.metadata)
-        || workload.spec.template.metadata.as_ref().is_some_and(is_labelled)
+        || is_labelled(&workload.spec.template.metadata)
 }
 
 /// The Secrets that vSphere's and Nutanix's variables, and Azure's flags, name.
 pub(super) fn api_secrets(workload: &Workload) -> Vec<Source> {
     let mut found = Vec::new();
-    for container in workload.pod_spec().into_iter().flat_map(references::containers) {
+    for container in references::containers(workload.pod_spec()) {
         let variables = |name, namespace| {
             let namespace = variable(container, namespace).unwrap_or(workload.namespace());
             Source::checked(SourceKind::Secret, namespace, variable(container, name)?)
@@ -94,8 +92,8 @@ fn flag<'a>(container: &'a Container, name: &str) -> Option<&'a str> {
 
 /// The ConfigMaps that hold the upstream vSphere CCM's configuration.
 pub(super) fn vsphere_configs(workload: &Workload) -> Vec<Source> {
-    let Some(spec) = workload.pod_spec() else { return Vec::new() };
-    let is_vsphere = workload.name() == VSPHERE
+    let spec = workload.pod_spec();
+    let is_vsphere = workload.metadata.name() == VSPHERE
         || spec.containers.iter().any(|container| flag(container, "--cloud-provider") == Some("vsphere"));
     if !is_vsphere {
         return Vec::new();
@@ -129,5 +127,5 @@ pub fn secrets_in_vsphere_config(text: &str, default_namespace: &str) -> Vec<Sou
     let source = |(name, namespace): &(Option<&str>, Option<&str>)| {
         Source::checked(SourceKind::Secret, namespace.unwrap_or(fallback), (*name)?)
     };
-    sections.iter().filter_map(source).take(super::MAX_RESTART_ON).collect()
+    sections.iter().filter_map(source).take(MAX_RESTART_ON).collect()
 }

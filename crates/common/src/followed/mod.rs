@@ -5,18 +5,14 @@
 mod ccm;
 mod workload;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-
-pub use self::ccm::{VSPHERE_DEFAULT_SECRET, secrets_in_vsphere_config};
-pub use self::workload::{Workload, WorkloadKind, WorkloadSpec, WorkloadStatus};
+pub use self::ccm::{MAX_RESTART_ON, VSPHERE_DEFAULT_SECRET, secrets_in_vsphere_config};
+pub use self::workload::{Workload, WorkloadKind};
 use crate::references::Source;
 
 /// `"true"` opts a workload in and `"false"` opts it out.
 pub const RESTART: &str = "keyturn.dev/restart";
 /// The sources that a workload reads through the API. Naming any opts it in.
 pub const RESTART_ON: &str = "keyturn.dev/restart-on";
-/// The most entries that [`RESTART_ON`] may have.
-pub const MAX_RESTART_ON: usize = 100;
 
 /// What a workload says about itself, and what is known about its kind of program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,14 +31,14 @@ pub struct Following {
 pub fn following(workload: &Workload) -> Following {
     let meta = &workload.metadata;
     let mut found = Following::default();
-    if let Some(list) = annotation(meta, RESTART_ON) {
+    if let Some(list) = meta.annotation(RESTART_ON) {
         (found.api_sources, found.problems) = restart_on(list, workload.namespace());
         found.followed = Some(true);
     }
     if ccm::is_known(workload) {
         found.followed = Some(true);
     }
-    match annotation(meta, RESTART) {
+    match meta.annotation(RESTART) {
         None => {}
         Some("true") => found.followed = Some(true),
         Some("false") => found.followed = Some(false),
@@ -54,11 +50,6 @@ pub fn following(workload: &Workload) -> Following {
     found.api_sources.extend(ccm::api_secrets(workload));
     found.vsphere_configs = ccm::vsphere_configs(workload);
     found
-}
-
-/// The value of one annotation.
-pub fn annotation<'a>(meta: &'a ObjectMeta, name: &str) -> Option<&'a str> {
-    meta.annotations.as_ref()?.get(name).map(String::as_str)
 }
 
 /// A user's text, escaped and cut short enough for a message.

@@ -1,9 +1,11 @@
 //! Deployments, DaemonSets and StatefulSets, read as one type.
 
-use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
+
+use crate::api::Meta;
 
 /// The kinds that can be restarted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,7 +39,7 @@ crate::resource!(Workload, DynamicResourceScope, |of: WorkloadKind| [
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Workload {
-    pub metadata: ObjectMeta,
+    pub metadata: Meta,
     pub spec: WorkloadSpec,
     pub status: WorkloadStatus,
 }
@@ -46,11 +48,18 @@ pub struct Workload {
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadSpec {
     pub selector: LabelSelector,
-    pub template: PodTemplateSpec,
+    pub template: Template,
     /// `None` for a DaemonSet.
     pub replicas: Option<i32>,
     pub paused: bool,
     update_strategy: Strategy,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Template {
+    pub metadata: Meta,
+    pub spec: PodSpec,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -92,19 +101,15 @@ impl WorkloadSpec {
 
 impl Workload {
     pub fn namespace(&self) -> &str {
-        self.metadata.namespace.as_deref().unwrap_or_default()
+        self.metadata.namespace()
     }
 
-    pub fn name(&self) -> &str {
-        self.metadata.name.as_deref().unwrap_or_default()
-    }
-
-    pub fn pod_spec(&self) -> Option<&PodSpec> {
-        self.spec.template.spec.as_ref()
+    pub fn pod_spec(&self) -> &PodSpec {
+        &self.spec.template.spec
     }
 
     pub fn template_annotation(&self, name: &str) -> Option<&str> {
-        super::annotation(self.spec.template.metadata.as_ref()?, name)
+        self.spec.template.metadata.annotation(name)
     }
 
     /// The selector of its pods. One that cannot be read selects all, and [`Self::owns`] still decides.
@@ -113,21 +118,21 @@ impl Workload {
     }
 
     /// Whether this pod is the workload's own. Selectors may overlap, so labels alone do not tell.
-    pub fn owns(&self, kind: WorkloadKind, pod: &ObjectMeta) -> bool {
+    pub fn owns(&self, kind: WorkloadKind, pod: &Meta) -> bool {
         let Some(owner) = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
         else {
             return false;
         };
         if kind != WorkloadKind::Deployment {
-            return self.metadata.uid.as_ref() == Some(&owner.uid);
+            return self.metadata.uid() == owner.uid;
         }
         // A ReplicaSet is named for its Deployment, cut to fit, and the hash of its template.
-        let is_ours = |(stem, _): (&str, &str)| {
-            stem == self.name() || (owner.name.len() >= 253 && self.name().starts_with(stem))
-        };
+        let name = self.metadata.name();
+        let is_ours =
+            |(stem, _): (&str, &str)| stem == name || (owner.name.len() >= 253 && name.starts_with(stem));
         owner.kind == "ReplicaSet"
             && pod.namespace == self.metadata.namespace
             && owner.name.rsplit_once('-').is_some_and(is_ours)
-            && pod.labels.as_ref().is_some_and(|labels| self.selector().matches(labels))
+            && self.selector().matches(pod.labels())
     }
 }

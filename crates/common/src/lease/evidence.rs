@@ -2,49 +2,12 @@
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as core;
-use kube::{Client, Resource};
-use serde::Deserialize;
+use kube::Client;
 
 use super::identity;
 use super::object::Lease;
-use crate::api::Meta;
+use crate::api::PodWithStatus;
 use crate::watch::{Event, Watch};
-
-#[derive(Default, Deserialize, Resource)]
-#[resource(inherit = core::Pod)]
-#[serde(default)]
-struct Pod {
-    metadata: Meta,
-    status: PodStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodStatus {
-    container_statuses: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    name: String,
-    state: State,
-    last_state: State,
-}
-
-#[derive(Default, Deserialize)]
-struct State {
-    terminated: Option<Run>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Run {
-    reason: Option<String>,
-    started_at: Option<Timestamp>,
-    finished_at: Option<Timestamp>,
-}
 
 /// Returns the holder once its pod shows it dead, and never otherwise.
 pub(super) async fn death(
@@ -56,7 +19,7 @@ pub(super) async fn death(
     if let (Some(holder), Some(acquired)) = (lease.holder(), lease.acquired())
         && let Some((name, uid)) = identity::pod(holder).filter(|(name, _)| crate::key::is_subdomain(name))
     {
-        let mut events = Watch::<Pod>::new(&client, &namespace).named(name).events();
+        let mut events = Watch::<PodWithStatus>::new(&client, &namespace).named(name).events();
         while let Some(event) = events.next().await {
             if let Event::Listed(pod) | Event::Changed(pod) | Event::Deleted(pod) = event
                 && pod.parse().is_ok_and(|pod| proves_death(&pod, uid, container, acquired))
@@ -70,16 +33,15 @@ pub(super) async fn death(
 
 /// The kubelet rounds its times down to seconds. So a run that ended in the second of the
 /// acquisition proves nothing: it may be the holder's predecessor.
-fn proves_death(pod: &Pod, uid: &str, container: &str, acquired: Timestamp) -> bool {
-    let containers = &pod.status.container_statuses;
+fn proves_death(pod: &PodWithStatus, uid: &str, container: &str, acquired: Timestamp) -> bool {
+    let containers = pod.status.container_statuses.as_deref().unwrap_or_default();
     let ours = containers.iter().filter(|status| status.name == container || containers.len() == 1);
-    let mut runs =
-        ours.flat_map(|status| [&status.state.terminated, &status.last_state.terminated]).flatten();
+    let states = ours.flat_map(|status| [&status.state, &status.last_state]).flatten();
     pod.metadata.uid() == uid
-        && runs.any(|run| {
+        && states.filter_map(|state| state.terminated.as_ref()).any(|run| {
             run.reason.as_deref() != Some("ContainerStatusUnknown")
-                && run.started_at.is_some_and(|started| started <= acquired)
-                && run.finished_at.is_some_and(|finished| acquired < finished)
+                && run.started_at.as_ref().is_some_and(|started| started.0 <= acquired)
+                && run.finished_at.as_ref().is_some_and(|finished| acquired < finished.0)
         })
 }
 
