@@ -94,6 +94,8 @@ pub struct Survey {
     pub changes: Vec<Change>,
     /// What a new pod would need and not find. Such a source keeps its old baseline.
     pub missing: Vec<String>,
+    /// The sources among those that do not exist at all.
+    pub absent: Vec<Source>,
     /// The sources that have been wanting since first sight, as the baseline names them.
     pub missing_from_the_start: Vec<String>,
     /// Sources read through the API that have never been there. They hold nothing up.
@@ -108,6 +110,7 @@ impl Survey {
         let new = Seen::new(usage, contents, old);
         if let Some(wanting) = wanting(source, usage, contents, old) {
             self.missing.push(wanting);
+            self.absent.extend(contents.is_none().then(|| source.clone()));
             self.missing_from_the_start.extend(old.is_none().then(|| id.clone()));
             self.baseline.insert(id, old.cloned().unwrap_or(new));
             return;

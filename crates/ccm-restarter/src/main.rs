@@ -5,11 +5,12 @@
 
 mod baseline;
 mod burst;
-mod cccmo;
+mod ccm_operator;
 mod contents;
 #[cfg(test)]
 mod fixtures;
 mod notices;
+mod pass;
 mod plan;
 mod pod;
 mod reconcile;
@@ -57,7 +58,7 @@ fn main() -> ExitCode {
         workloads.synced().await;
         shell
             .lead(async || {
-                Term::begin(&shell, &settings, &workloads, &queue).await.serve().await;
+                reconcile::serve(&Term::begin(&shell, &settings, &workloads, &queue).await).await;
                 Ok(())
             })
             .await

@@ -13,7 +13,7 @@ use crate::settings::Settings;
 
 /// Who can get the pods replaced.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Way {
+pub enum Replacer {
     /// The workload's controller, once we stamp the template.
     #[default]
     Stamp,
@@ -32,7 +32,7 @@ pub enum Way {
 /// A workload and its pods, the pods read second.
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
-    pub way: Way,
+    pub replacer: Replacer,
     pub pods: Vec<Pod>,
     pub desired: usize,
     /// The controller has yet to see the template, or to replace pods of an older one.
@@ -68,7 +68,7 @@ impl Observed {
 
     fn is_stale(&self, pod: &Pod, pending: &Pending) -> bool {
         // The operator rolls within the second of the change, where only its hash can tell the order.
-        let vouched_for = matches!(&self.way, Way::Operator { expected: expected @ Some(_), .. }
+        let vouched_for = matches!(&self.replacer, Replacer::Operator { expected: expected @ Some(_), .. }
             if *expected == pod.config_hash && !pending.unhashed && !pending.rotating);
         pod.created <= pending.since && !vouched_for
     }
@@ -115,7 +115,7 @@ pub fn after(time: Timestamp, duration: Duration) -> Timestamp {
 
 /// The next step. The pods must have been read after the second of the change.
 pub fn plan<'a>(seen: &'a Observed, pending: &'a Pending, settings: &Settings, now: Timestamp) -> Step<'a> {
-    let to_stamp = seen.way == Way::Stamp && !seen.stamped;
+    let to_stamp = seen.replacer == Replacer::Stamp && !seen.stamped;
     // With no pod to prove that the change was taken up, the template is stamped all the same.
     let unproven = to_stamp && seen.pods.is_empty() && !pending.had_pods;
     if seen.stale(pending).next().is_none() && !unproven {
@@ -147,7 +147,7 @@ fn operator(
     settings: &Settings,
     now: Timestamp,
 ) -> Option<Step<'static>> {
-    let Way::Operator { actual, expected, hashes } = &seen.way else { return None };
+    let Replacer::Operator { actual, expected, hashes } = &seen.replacer else { return None };
     if !pending.hashed || actual == expected {
         None
     } else if !hashes {
@@ -164,10 +164,12 @@ fn rollout(seen: &Observed, pending: &Pending, settings: &Settings, now: Timesta
     if !seen.rolling {
         return None;
     }
-    let carries_the_change = match &seen.way {
-        Way::Stamp => seen.stamped,
-        Way::Evict => false,
-        Way::Operator { actual, expected, .. } => pending.hashed && actual.is_some() && actual == expected,
+    let carries_the_change = match &seen.replacer {
+        Replacer::Stamp => seen.stamped,
+        Replacer::Evict => false,
+        Replacer::Operator { actual, expected, .. } => {
+            pending.hashed && actual.is_some() && actual == expected
+        }
     };
     let patience = after(seen.last_progress(pending), settings.rollout_patience);
     if carries_the_change {

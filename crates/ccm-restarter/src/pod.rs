@@ -8,7 +8,7 @@ use keyturn_common::followed::{Workload, WorkloadKind};
 use kube::api::ListParams;
 use kube::{Api, Client};
 
-use crate::cccmo::CONFIG_HASH;
+use crate::ccm_operator::CONFIG_HASH;
 
 /// Reasons for a container's wait that time alone will not end.
 const FAILURES: [&str; 5] = [

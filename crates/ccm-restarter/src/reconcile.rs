@@ -1,45 +1,37 @@
 //! One pass over one workload: compare its sources with the baseline, then advance any restart that is owed.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use keyturn_common::apiserver;
-use keyturn_common::duration::until;
-use keyturn_common::followed::Workload;
 use keyturn_common::queue::Next;
+use parking_lot::Mutex;
 
 use crate::baseline::Survey;
 use crate::burst::Burst;
+use crate::pass::{Memory, Pass};
 use crate::plan::{Obstacle, after};
 use crate::pod;
-use crate::record::Record;
+use crate::record::WorkloadRecord;
 use crate::report::Report;
-use crate::scope::Entry;
 use crate::term::Term;
 use crate::workloads::Id;
 
+const CONCURRENCY: usize = 8;
 /// The watch brings a pass when the cache catches up. This is for a change that is undone before it does.
 const AFTER_LAG: Duration = Duration::from_secs(5);
 
-/// What is kept of a workload between passes, and may be lost.
-pub struct Memory {
-    pub report: Report,
-    pub burst: Option<Burst>,
-    missing_since: Option<Timestamp>,
-    /// No look at the pods before this. `None` until the latest change has had its first.
-    pub rest_until: Option<Instant>,
+/// Works until dropped.
+pub async fn serve(term: &Term<'_>) {
+    let memories = Mutex::default();
+    // Stored records come too, so that those of workloads that have gone are pruned.
+    let everything = || [term.workloads.ids(), term.store.ids()].concat();
+    tokio::join!(term.queue.run(CONCURRENCY, everything, |id| reconcile(term, &memories, id)), term.watch());
 }
 
-pub struct Pass<'a> {
-    pub term: &'a Term<'a>,
-    pub id: &'a Id,
-    pub entry: &'a Entry,
-    pub memory: &'a mut Memory,
-    next: Option<Duration>,
-}
-
-pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
-    let memory = term.memories.lock().remove(&id);
+async fn reconcile(term: &Term<'_>, memories: &Mutex<HashMap<Id, Memory>>, id: Id) -> Next {
+    let memory = memories.lock().remove(&id);
     let outcome = match term.workloads.get(&id) {
         None => prune(term, &id).await,
         Some(entry) => {
@@ -52,7 +44,7 @@ pub async fn reconcile(term: &Term<'_>, id: Id) -> Next {
             let mut pass = Pass { term, id: &id, entry: &entry, memory: &mut memory, next: None };
             let outcome = pass.run().await.map(|()| pass.next);
             memory.report.standing("FollowFailed", outcome.as_ref().err().and_then(lasting_refusal));
-            term.memories.lock().insert(id, memory);
+            memories.lock().insert(id, memory);
             outcome
         }
     };
@@ -88,26 +80,6 @@ async fn forget(term: &Term<'_>, id: &Id) -> kube::Result<()> {
 }
 
 impl Pass<'_> {
-    /// Asks for another pass after this long, if not sooner.
-    pub fn again_in(&mut self, delay: Duration) {
-        self.next = Some(self.next.map_or(delay, |sooner| sooner.min(delay)));
-    }
-
-    /// Whether that time has come. If not, there is another pass when it does.
-    pub fn reached(&mut self, time: Timestamp) -> bool {
-        let left = until(time, Timestamp::now());
-        if !left.is_zero() {
-            self.again_in(left);
-        }
-        left.is_zero()
-    }
-
-    /// A live read. If the workload has gone or been replaced, the watch brings another pass.
-    pub async fn workload(&self) -> kube::Result<Option<Workload>> {
-        let found = self.id.api(&self.term.shell.client).get_opt(&self.id.key.name).await?;
-        Ok(found.filter(|workload| workload.metadata.uid.as_ref() == Some(&self.entry.uid)))
-    }
-
     async fn run(&mut self) -> kube::Result<()> {
         let (term, entry) = (self.term, self.entry);
         let (stored, key) = (term.store.get(self.id).transpose(), term.store.key.id());
@@ -115,7 +87,7 @@ impl Pass<'_> {
         let mut stored = stored.unwrap_or_default();
         let ours = stored.take_if(|record| record.uid == entry.uid);
         let (has_own, has_namesakes) = (ours.is_some(), stored.is_some());
-        let mut record = ours.unwrap_or_else(|| Record::new(&entry.uid, key));
+        let mut record = ours.unwrap_or_else(|| WorkloadRecord::new(&entry.uid, key));
         let lost = unreadable.or(record.use_key(key));
 
         let survey = self.survey(&record.baseline).await?;
@@ -169,7 +141,7 @@ impl Pass<'_> {
     }
 
     /// Stores the new baseline, once any changes in it have come to rest, and with it the restart that is owed.
-    async fn accept(&mut self, record: &mut Record, mut survey: Survey) -> kube::Result<()> {
+    async fn accept(&mut self, record: &mut WorkloadRecord, mut survey: Survey) -> kube::Result<()> {
         // A pod that has waited for a source from its start takes it up unaided.
         if !survey.missing_from_the_start.is_empty() && !self.has_running_pods().await? {
             survey.baseline.retain(|source, _| !survey.missing_from_the_start.contains(source));
@@ -196,21 +168,5 @@ impl Pass<'_> {
     async fn has_running_pods(&self) -> kube::Result<bool> {
         let Some(workload) = self.workload().await? else { return Ok(false) };
         Ok(pod::list(&self.term.shell.client, self.id.kind, &workload).await?.iter().any(|pod| pod.running))
-    }
-
-    /// Gives up stamping if the template, at this generation, has lost our stamp.
-    pub async fn notice_revert(
-        &self,
-        record: &mut Record,
-        stamp: Option<Timestamp>,
-        generation: i64,
-    ) -> kube::Result<()> {
-        if !record.reverted && record.is_undone_by(stamp, generation) {
-            record.reverted = true;
-            self.term.store.save(self.id, record).await?;
-            let note = "Someone undid the stamp on the pod template, so from now on stale pods are evicted";
-            self.memory.report.warning("StampReverted", note);
-        }
-        Ok(())
     }
 }

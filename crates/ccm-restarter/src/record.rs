@@ -38,7 +38,7 @@ pub enum Method {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct WorkloadRecord {
     format: u64,
     /// Which key made the digests.
     key: Digest,
@@ -91,7 +91,7 @@ pub enum Lost {
     Key,
 }
 
-impl Record {
+impl WorkloadRecord {
     pub fn new(uid: &str, key: Digest) -> Self {
         Self {
             format: FORMAT,
@@ -186,7 +186,7 @@ mod tests {
     }
 
     /// Takes in a value that its writer dated `written`, at `now`.
-    fn observe(record: &mut Record, value: &str, written: i64, now: i64) {
+    fn observe(record: &mut WorkloadRecord, value: &str, written: i64, now: i64) {
         let fields = json!([{"time": at(written), "fieldsV1": {"f:data": {"f:a": {}}}}]);
         let found = contents(json!({"data": {"a": value}, "metadata": {"managedFields": fields}}));
         let mut survey = Survey::default();
@@ -200,19 +200,19 @@ mod tests {
 
     #[test]
     fn a_record_survives_storage_and_holds_no_value() {
-        let mut record = Record::new("uid", key());
+        let mut record = WorkloadRecord::new("uid", key());
         observe(&mut record, "first-value", 0, 0);
         observe(&mut record, "second-value", 5, 9);
         assert_eq!(record.pending.as_ref().unwrap().since, at(5));
         assert!(!record.encode().contains("-value"));
-        assert_eq!(Record::decode(&record.encode()), Ok(record));
+        assert_eq!(WorkloadRecord::decode(&record.encode()), Ok(record));
     }
 
     /// If this fails, an upgrade would restart every workload. Raise `FORMAT` along with the change.
     #[test]
     fn format_1_keeps_its_digests() {
         let stored = include_str!("record/format-1.json");
-        let mut record = Record::decode(stored).unwrap();
+        let mut record = WorkloadRecord::decode(stored).unwrap();
         assert_eq!(record.use_key(key()), None);
         observe(&mut record, "same", 0, 0);
         assert_eq!(record.pending, None);
@@ -222,13 +222,13 @@ mod tests {
 
     #[test]
     fn a_record_that_cannot_be_compared_says_why() {
-        assert_eq!(Record::decode("{"), Err(Lost::Unreadable));
-        assert_eq!(Record::decode(r#"{"format":2}"#), Err(Lost::Format(2)));
+        assert_eq!(WorkloadRecord::decode("{"), Err(Lost::Unreadable));
+        assert_eq!(WorkloadRecord::decode(r#"{"format":2}"#), Err(Lost::Format(2)));
     }
 
     /// A record that is owed a restart for changes at seconds 5, 6 and 7.
-    fn owing() -> Record {
-        let mut record = Record::new("uid", key());
+    fn owing() -> WorkloadRecord {
+        let mut record = WorkloadRecord::new("uid", key());
         (4..=7).for_each(|second| observe(&mut record, &second.to_string(), second, second));
         record
     }
@@ -252,12 +252,12 @@ mod tests {
             serde_json::from_str(include_str!("record/format-1.json")).unwrap();
         stored["pending"] = json!({"since": at(1), "accepted": at(2), "cause": "", "hashed": false,
             "unhashed": true, "rotating": false, "begun": "stamp", "hadPods": true});
-        assert_eq!(Record::decode(&stored.to_string()).unwrap().pending.unwrap().accepted, at(2));
+        assert_eq!(WorkloadRecord::decode(&stored.to_string()).unwrap().pending.unwrap().accepted, at(2));
     }
 
     #[test]
     fn a_date_in_the_future_is_not_believed() {
-        let mut record = Record::new("uid", key());
+        let mut record = WorkloadRecord::new("uid", key());
         observe(&mut record, "1", 0, 0);
         observe(&mut record, "2", 3600, 9);
         assert_eq!(record.pending.unwrap().since, at(9));
@@ -265,7 +265,7 @@ mod tests {
 
     #[test]
     fn the_eleventh_restart_waits_until_the_first_is_ten_minutes_old() {
-        let mut record = Record::new("uid", key());
+        let mut record = WorkloadRecord::new("uid", key());
         observe(&mut record, "start", 0, 0);
         for second in 1..=11 {
             assert_eq!(record.next_restart(), (second == 11).then(|| at(601)));
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn only_a_later_template_without_our_stamp_is_a_revert() {
-        let record = Record { stamp: Some((at(10), 5)), ..Record::new("uid", key()) };
+        let record = WorkloadRecord { stamp: Some((at(10), 5)), ..WorkloadRecord::new("uid", key()) };
         assert!(record.is_undone_by(None, 6) && record.is_undone_by(Some(at(3)), 6));
         assert!(!record.is_undone_by(None, 4), "a cache that lags");
         assert!(!record.is_undone_by(Some(at(10)), 6) && !record.is_undone_by(Some(at(11)), 6));
@@ -292,16 +292,16 @@ mod tests {
             let mut stored = owing().encode();
             let start = at_byte.index(stored.len() - cut);
             stored.replace_range(start..start + cut, &text);
-            if let Ok(mut record) = Record::decode(&stored) {
+            if let Ok(mut record) = WorkloadRecord::decode(&stored) {
                 observe(&mut record, "new", 8, 8);
-                prop_assert_eq!(Record::decode(&record.encode()), Ok(record));
+                prop_assert_eq!(WorkloadRecord::decode(&record.encode()), Ok(record));
             }
         }
 
         #[test]
         fn no_stored_date_overflows(date in prop::sample::select(vec![Timestamp::MIN, Timestamp::MAX, at(0)])) {
             let pending = Some(Pending { since: date, accepted: date, ..Pending::default() });
-            let mut record = Record { pending, stamp: Some((date, 0)), restarts: vec![date; 20], ..owing() };
+            let mut record = WorkloadRecord { pending, stamp: Some((date, 0)), restarts: vec![date; 20], ..owing() };
             observe(&mut record, "new", 8, 8);
             record.begin(Method::Stamp, at(8));
             prop_assert!(record.next_restart().is_none_or(|next| next > date));

@@ -94,16 +94,16 @@ impl Obstacle {
 }
 
 /// An amount that is part of a gauge until dropped.
-struct Share(IntGauge, i64);
+struct GaugeShare(IntGauge, i64);
 
-impl Share {
+impl GaugeShare {
     fn new(gauge: IntGauge, amount: i64) -> Self {
         gauge.add(amount);
         Self(gauge, amount)
     }
 }
 
-impl Drop for Share {
+impl Drop for GaugeShare {
     fn drop(&mut self) {
         self.0.sub(self.1);
     }
@@ -114,9 +114,9 @@ pub struct Report {
     subject: Subject,
     /// The warnings that still hold, by reason.
     standing: Vec<(&'static str, String)>,
-    followed: Option<Share>,
-    stale: Option<Share>,
-    stuck: Option<Share>,
+    followed: Option<GaugeShare>,
+    stale: Option<GaugeShare>,
+    stuck: Option<GaugeShare>,
 }
 
 impl Report {
@@ -165,16 +165,16 @@ impl Report {
     }
 
     pub fn followed(&mut self, followed: bool) {
-        self.followed = followed.then(|| Share::new(FOLLOWED.clone(), 1));
+        self.followed = followed.then(|| GaugeShare::new(FOLLOWED.clone(), 1));
     }
 
     pub fn stale_pods(&mut self, count: usize) {
-        self.stale = Some(Share::new(STALE.clone(), count as i64));
+        self.stale = Some(GaugeShare::new(STALE.clone(), count as i64));
     }
 
     /// Reports the restart as stuck, with the particulars, or as not stuck.
     pub fn stuck(&mut self, cause: Option<(Obstacle, String)>) {
-        self.stuck = cause.as_ref().map(|(obstacle, _)| Share::new(stuck(*obstacle), 1));
+        self.stuck = cause.as_ref().map(|(obstacle, _)| GaugeShare::new(stuck(*obstacle), 1));
         let note = |(obstacle, detail): (Obstacle, _)| {
             format!("The restart is stuck: {}. {detail}", obstacle.explain().1)
         };

@@ -12,11 +12,11 @@ use kube::Api;
 use kube::api::{DeleteParams, EvictParams, Patch, Preconditions};
 use serde_json::json;
 
-use crate::plan::{Observed, Obstacle, Step, Way, after, plan};
+use crate::pass::Pass;
+use crate::plan::{Observed, Obstacle, Replacer, Step, after, plan};
 use crate::pod::{self, Pod};
-use crate::reconcile::Pass;
-use crate::record::{Method, Pending, Record, STAMP, stamp_of};
-use crate::{cccmo, report};
+use crate::record::{Method, Pending, STAMP, WorkloadRecord, stamp_of};
+use crate::{ccm_operator, report};
 
 /// Nothing that we watch tells when a budget allows an eviction, or when a refusal ends.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
@@ -24,11 +24,11 @@ const ASK_AGAIN: Duration = Duration::from_secs(5);
 const REST: Duration = Duration::from_millis(200);
 const REST_PER_POD: Duration = Duration::from_millis(10);
 
-/// What holds a restart up, and any particulars.
-type Held = (Obstacle, String);
+/// What a restart waits for, and any particulars.
+type Wait = (Obstacle, String);
 
 impl Pass<'_> {
-    pub async fn advance(&mut self, record: &mut Record, source_missing: bool) -> kube::Result<()> {
+    pub async fn advance(&mut self, record: &mut WorkloadRecord, source_missing: bool) -> kube::Result<()> {
         let Some(pending) = record.pending.clone() else { return Ok(()) };
         // A restart that has waited takes in the burst that is under way, or the pods would go twice. Each
         // accepted change still gets one step, so a source that never comes to rest cannot starve it.
@@ -48,7 +48,7 @@ impl Pass<'_> {
         let pending = record.pending.clone().unwrap_or(pending);
         self.memory.report.stale_pods(seen.stale(&pending).count());
 
-        let held = match plan(&seen, &pending, self.term.settings, Timestamp::now()) {
+        let wait = match plan(&seen, &pending, self.term.settings, Timestamp::now()) {
             Step::Done if pending.begun.is_some() => {
                 return self.finish(record, "Restarted", "Every pod is newer than the change").await;
             }
@@ -74,14 +74,14 @@ impl Pass<'_> {
         }
         self.term.store.save(self.id, record).await?;
         self.memory.rest_until = Some(Instant::now() + REST + REST_PER_POD * seen.pods.len() as u32);
-        self.report_wait(&seen, &pending, held);
+        self.report_wait(&seen, &pending, wait);
         Ok(())
     }
 
     /// Reads the workload before its pods, so that a rollout that it calls complete is complete in them too.
     async fn observe(
         &self,
-        record: &mut Record,
+        record: &mut WorkloadRecord,
         pending: &Pending,
         source_missing: bool,
     ) -> kube::Result<Option<Observed>> {
@@ -93,11 +93,11 @@ impl Pass<'_> {
         }
         self.notice_revert(record, stamp, generation).await?;
         self.term.wake_on_pods(self.id, Some(workload.selector()));
-        let way = self.way(record, &workload).await?;
+        let replacer = self.replacer(record, &workload).await?;
         let pods = pod::list(&self.term.shell.client, self.id.kind, &workload).await?;
         let next_restart = record.next_restart();
         Ok(Some(Observed {
-            way,
+            replacer,
             stamped,
             source_missing,
             next_restart,
@@ -105,24 +105,24 @@ impl Pass<'_> {
         }))
     }
 
-    async fn way(&self, record: &Record, workload: &Workload) -> kube::Result<Way> {
-        if !cccmo::owns(workload) {
+    async fn replacer(&self, record: &WorkloadRecord, workload: &Workload) -> kube::Result<Replacer> {
+        if !ccm_operator::owns(workload) {
             return Ok(if record.reverted || workload.spec.updates_on_delete() {
-                Way::Evict
+                Replacer::Evict
             } else {
-                Way::Stamp
+                Replacer::Stamp
             });
         }
         let mut sources = Vec::new();
-        for source in cccmo::hashed_sources(workload) {
+        for source in ccm_operator::hashed_sources(workload) {
             sources.push(self.term.sources.fetch(&source).await?.map(|object| (source, object.data)));
         }
-        let expected = sources.into_iter().collect::<Option<Vec<_>>>().map(|all| cccmo::hash(&all));
-        let actual = workload.template_annotation(cccmo::CONFIG_HASH).map(String::from);
-        Ok(Way::Operator { hashes: record.hashed_before || actual.is_some(), actual, expected })
+        let expected = sources.into_iter().collect::<Option<Vec<_>>>().map(|all| ccm_operator::hash(&all));
+        let actual = workload.template_annotation(ccm_operator::CONFIG_HASH).map(String::from);
+        Ok(Replacer::Operator { hashes: record.hashed_before || actual.is_some(), actual, expected })
     }
 
-    async fn stamp(&mut self, record: &mut Record, pending: &Pending) -> kube::Result<Held> {
+    async fn stamp(&mut self, record: &mut WorkloadRecord, pending: &Pending) -> kube::Result<Wait> {
         // A UID cannot be changed, so the patch fails on a namesake.
         let patch = json!({
             "metadata": {"uid": self.entry.uid},
@@ -137,12 +137,17 @@ impl Pass<'_> {
         Ok((Obstacle::Rollout, String::new()))
     }
 
-    fn stamped(&self, record: &mut Record, pending: &Pending, generation: i64) {
+    fn stamped(&self, record: &mut WorkloadRecord, pending: &Pending, generation: i64) {
         record.stamp = Some((pending.accepted, generation));
         self.began(record, Method::Stamp, &format!("Stamped the pod template, since {}", pending.cause));
     }
 
-    async fn evict(&mut self, record: &mut Record, pending: &Pending, pod: &Pod) -> kube::Result<Held> {
+    async fn evict(
+        &mut self,
+        record: &mut WorkloadRecord,
+        pending: &Pending,
+        pod: &Pod,
+    ) -> kube::Result<Wait> {
         // A StatefulSet gives the replacement the same name.
         let this_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let delete_options = Some(DeleteParams::default().preconditions(this_pod));
@@ -165,7 +170,7 @@ impl Pass<'_> {
     }
 
     /// An answer, such as an admission webhook's, is an obstacle to report. No answer is an error to retry.
-    fn refused(&mut self, error: kube::Error) -> kube::Result<Held> {
+    fn refused(&mut self, error: kube::Error) -> kube::Result<Wait> {
         if apiserver::code(&error).is_none() {
             return Err(error);
         }
@@ -173,21 +178,26 @@ impl Pass<'_> {
         Ok((Obstacle::Refused, format!("Its answer: {}. ", apiserver::describe(&error))))
     }
 
-    fn began(&self, record: &mut Record, method: Method, note: &str) {
+    fn began(&self, record: &mut WorkloadRecord, method: Method, note: &str) {
         if record.begin(method, Timestamp::now()) {
             report::restarts(method).inc();
             self.memory.report.normal("Restarting", note);
         }
     }
 
-    async fn finish(&mut self, record: &mut Record, reason: &'static str, note: &str) -> kube::Result<()> {
+    async fn finish(
+        &mut self,
+        record: &mut WorkloadRecord,
+        reason: &'static str,
+        note: &str,
+    ) -> kube::Result<()> {
         let cause = record.pending.take().map(|pending| pending.cause).unwrap_or_default();
         self.term.store.save(self.id, record).await?;
         self.memory.report.normal(reason, &format!("{note}: {cause}"));
         Ok(())
     }
 
-    fn report_wait(&mut self, seen: &Observed, pending: &Pending, (obstacle, particulars): Held) {
+    fn report_wait(&mut self, seen: &Observed, pending: &Pending, (obstacle, particulars): Wait) {
         let deferred = matches!(obstacle, Obstacle::BackOff | Obstacle::Refused);
         let note =
             deferred.then(|| format!("The restart is deferred: {}. {particulars}", obstacle.explain().1));

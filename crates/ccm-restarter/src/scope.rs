@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use keyturn_common::followed::{Workload, following};
 use keyturn_common::references::{Extent, Source, SourceKind, Usages, consumed};
 
-use crate::cccmo;
+use crate::ccm_operator;
 use crate::record::stamp_of;
 use crate::reloader::{Pattern, Rules};
 use crate::settings::Settings;
 
 /// What the cache keeps of a workload. Any difference in it is worth a pass.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct CachedWorkload {
     pub uid: String,
     pub generation: i64,
     pub stamp: Option<Timestamp>,
@@ -27,7 +27,7 @@ pub struct Entry {
     progress: (i64, i32, i32),
 }
 
-impl Entry {
+impl CachedWorkload {
     /// `None` for a workload that is of no interest, so that it costs no memory.
     pub fn of(workload: &Workload, settings: &Settings) -> Option<Self> {
         let scope = Scope::of(workload, settings);
@@ -36,8 +36,12 @@ impl Entry {
             uid: workload.metadata.uid().to_owned(),
             generation: workload.metadata.generation(),
             stamp: stamp_of(workload),
-            hashed: if cccmo::owns(workload) { cccmo::hashed_sources(workload) } else { BTreeSet::new() },
-            has_config_hash: workload.template_annotation(cccmo::CONFIG_HASH).is_some(),
+            hashed: if ccm_operator::owns(workload) {
+                ccm_operator::hashed_sources(workload)
+            } else {
+                BTreeSet::new()
+            },
+            has_config_hash: workload.template_annotation(ccm_operator::CONFIG_HASH).is_some(),
             scope,
             progress: (status.observed_generation, status.replicas, status.updated_replicas),
         })
@@ -137,8 +141,11 @@ mod tests {
     #[test]
     fn a_workload_of_no_interest_is_not_cached() {
         let opted_out = json!({"keyturn.dev/restart": "false", "reloader.stakater.com/auto": "true"});
-        assert_eq!(Entry::of(&workload(opted_out), &settings(&["--reloader", "--consumers"])), None);
-        assert_eq!(Entry::of(&workload(json!({"reloader.stakater.com/auto": "true"})), &settings(&[])), None);
+        assert_eq!(CachedWorkload::of(&workload(opted_out), &settings(&["--reloader", "--consumers"])), None);
+        assert_eq!(
+            CachedWorkload::of(&workload(json!({"reloader.stakater.com/auto": "true"})), &settings(&[])),
+            None
+        );
     }
 
     #[test]

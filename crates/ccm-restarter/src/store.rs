@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::contents::DigestKey;
-use crate::record::{Lost, Record};
+use crate::record::{Lost, WorkloadRecord};
 use crate::workloads::{Id, Workloads};
 
 const KEY_SECRET: &str = "ccm-restarter-key";
@@ -29,7 +29,7 @@ pub struct Store {
     maps: Api<ConfigMap>,
     /// Keep changes in memory only.
     dry_run: bool,
-    records: Mutex<HashMap<Id, Result<Record, Lost>>>,
+    records: Mutex<HashMap<Id, Result<WorkloadRecord, Lost>>>,
     /// Their last write failed, and may have been applied all the same.
     in_doubt: Mutex<HashSet<Id>>,
 }
@@ -47,7 +47,7 @@ impl Store {
         let visit = |map: ConfigMap| {
             let field = |name| map.data.as_ref().and_then(|data| data.get(name)).map_or("", String::as_str);
             match Id::parse(field("workload")).filter(|id| name_of(id) == map.name_any()) {
-                Some(id) => drop(records.insert(id, Record::decode(field("record")))),
+                Some(id) => drop(records.insert(id, WorkloadRecord::decode(field("record")))),
                 None => strays.push(map),
             }
         };
@@ -77,12 +77,12 @@ impl Store {
         self.records.lock().keys().cloned().collect()
     }
 
-    pub fn get(&self, id: &Id) -> Option<Result<Record, Lost>> {
+    pub fn get(&self, id: &Id) -> Option<Result<WorkloadRecord, Lost>> {
         self.records.lock().get(id).cloned()
     }
 
     /// Writes the record, unless it is what is stored already.
-    pub async fn save(&self, id: &Id, record: &Record) -> kube::Result<()> {
+    pub async fn save(&self, id: &Id, record: &WorkloadRecord) -> kube::Result<()> {
         let known = self.records.lock().get(id).map(|stored| stored.as_ref() == Ok(record));
         if known == Some(true) && !self.in_doubt.lock().contains(id) {
             return Ok(());

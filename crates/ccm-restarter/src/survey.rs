@@ -3,7 +3,7 @@
 use keyturn_common::references::{Source, SourceKind, Usages};
 
 use crate::baseline::{Baseline, Survey};
-use crate::reconcile::Pass;
+use crate::pass::Pass;
 use crate::scope::{Scope, read_through_api, refusal};
 
 impl Pass<'_> {
@@ -24,8 +24,7 @@ impl Pass<'_> {
             }
         }
         // A source that is known by a pattern, or through a configuration that has gone, can drop out of sight.
-        let has_gone =
-            |config: &Source| unread.contains(config) || survey.missing.contains(&config.to_string());
+        let has_gone = |config: &Source| unread.contains(config) || survey.absent.contains(config);
         let config_gone = scope.vsphere_configs.iter().any(has_gone);
         survey.keep_departed(before, |source| {
             let was_named = config_gone && source.kind == SourceKind::Secret;

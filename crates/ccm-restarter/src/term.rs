@@ -12,18 +12,15 @@ use keyturn_common::references::{Source, SourceKind};
 use keyturn_common::shell::Shell;
 use kube::Api;
 use kube::core::{Selector, SelectorExt};
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::contents::Object;
 use crate::notices::{self, Notice};
-use crate::reconcile::{Memory, reconcile};
 use crate::settings::Settings;
 use crate::sources::Sources;
 use crate::store::Store;
 use crate::workloads::{Id, Workloads};
 
-const CONCURRENCY: usize = 8;
 const LOAD_AGAIN: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
 
 pub struct Term<'a> {
@@ -32,10 +29,9 @@ pub struct Term<'a> {
     pub workloads: &'a Workloads,
     pub store: Store,
     pub sources: Sources,
-    pub memories: Mutex<HashMap<Id, Memory>>,
     /// The workloads that are owed a restart, with the selectors of their pods.
     restarting: watch::Sender<HashMap<Id, Selector>>,
-    queue: &'a Queue<Id>,
+    pub queue: &'a Queue<Id>,
 }
 
 impl<'a> Term<'a> {
@@ -58,18 +54,14 @@ impl<'a> Term<'a> {
             failures += 1;
         };
         let sources = Sources::new(&shell.client, store.key.clone());
-        let (memories, restarting) = Default::default();
-        Self { shell, settings, workloads, store, sources, memories, restarting, queue }
+        Self { shell, settings, workloads, store, sources, restarting: Default::default(), queue }
     }
 
-    /// Works until dropped.
-    pub async fn serve(&self) {
-        // Stored records come too, so that those of workloads that have gone are pruned.
-        let everything = || [self.workloads.ids(), self.store.ids()].concat();
+    /// Wakes workloads when their sources or pods change, until dropped.
+    pub async fn watch(&self) {
         let namespaces = self.settings.source_namespaces();
         let watches = namespaces.iter().flat_map(|namespace| SourceKind::ALL.map(|kind| (kind, namespace)));
         tokio::join!(
-            self.queue.run(CONCURRENCY, everything, |id| reconcile(self, id)),
             join_all(watches.map(|(kind, namespace)| self.watch_sources(kind, namespace))),
             self.watch_pods(),
         );

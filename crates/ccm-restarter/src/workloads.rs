@@ -13,7 +13,7 @@ use keyturn_common::references::{Source, SourceKind};
 use keyturn_common::watch::{Cache, Watch};
 use kube::{Api, Client};
 
-use crate::scope::Entry;
+use crate::scope::CachedWorkload;
 use crate::settings::Settings;
 
 /// Names a workload, as `Deployment/NAMESPACE/NAME`.
@@ -38,7 +38,7 @@ impl Id {
     /// Whether a live read agrees with the cache on what is to be followed.
     pub async fn is_as_cached(
         &self,
-        cached: Option<&Entry>,
+        cached: Option<&CachedWorkload>,
         client: &Client,
         settings: &Settings,
     ) -> kube::Result<bool> {
@@ -47,7 +47,7 @@ impl Id {
             return Ok(true);
         }
         let live = self.api(client).get_opt(&self.key.name).await?;
-        let live = live.and_then(|workload| Entry::of(&workload, settings));
+        let live = live.and_then(|workload| CachedWorkload::of(&workload, settings));
         Ok(live.as_ref().map(|it| (&it.uid, &it.scope)) == cached.map(|it| (&it.uid, &it.scope)))
     }
 }
@@ -60,7 +60,7 @@ impl fmt::Display for Id {
 
 #[derive(Clone)]
 pub struct Workloads {
-    caches: Vec<(WorkloadKind, Cache<Entry>)>,
+    caches: Vec<(WorkloadKind, Cache<CachedWorkload>)>,
     /// With `--consumers`, the names of the Secrets that CredentialsRequests own.
     requested: Vec<Cache<()>>,
 }
@@ -73,7 +73,7 @@ impl Workloads {
             for kind in WorkloadKind::ALL {
                 let (settings, queue) = (settings.clone(), queue.clone());
                 let cache = Watch::of_kind(client, &kind, namespace)
-                    .cache_with(move |workload: Workload| Entry::of(&workload, &settings));
+                    .cache_with(move |workload: Workload| CachedWorkload::of(&workload, &settings));
                 cache.on_change(move |key, _, _| queue.add(Id { kind, key: key.clone() }));
                 workloads.caches.push((kind, cache));
             }
@@ -110,12 +110,12 @@ impl Workloads {
         }
     }
 
-    pub fn get(&self, id: &Id) -> Option<Arc<Entry>> {
+    pub fn get(&self, id: &Id) -> Option<Arc<CachedWorkload>> {
         self.caches.iter().filter(|(kind, _)| *kind == id.kind).find_map(|(_, cache)| cache.get(&id.key))
     }
 
     pub fn ids(&self) -> Vec<Id> {
-        let ids = |&(kind, ref cache): &(_, Cache<Entry>)| {
+        let ids = |&(kind, ref cache): &(_, Cache<CachedWorkload>)| {
             cache.keys().into_iter().map(move |key| Id { kind, key })
         };
         self.caches.iter().flat_map(ids).collect()

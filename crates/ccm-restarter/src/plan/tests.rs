@@ -38,16 +38,16 @@ fn owed() -> Pending {
     Pending { since: at(100), accepted: at(101), ..Pending::default() }
 }
 
-fn seen(way: Way, pods: &[Pod]) -> Observed {
-    Observed { way, pods: pods.into(), desired: pods.len(), ..Observed::default() }
+fn seen(replacer: Replacer, pods: &[Pod]) -> Observed {
+    Observed { replacer, pods: pods.into(), desired: pods.len(), ..Observed::default() }
 }
 
 fn rolling(pods: &[Pod]) -> Observed {
-    Observed { rolling: true, ..seen(Way::Stamp, pods) }
+    Observed { rolling: true, ..seen(Replacer::Stamp, pods) }
 }
 
-fn operator(actual: Option<&str>, hashes: bool) -> Way {
-    Way::Operator { actual: actual.map(String::from), expected: Some("new".into()), hashes }
+fn operator(actual: Option<&str>, hashes: bool) -> Replacer {
+    Replacer::Operator { actual: actual.map(String::from), expected: Some("new".into()), hashes }
 }
 
 #[track_caller]
@@ -57,10 +57,10 @@ fn expect(seen: Observed, pending: Pending, now: i64, step: Step) {
 
 #[test]
 fn a_restart_is_skipped_only_if_there_are_pods_and_all_are_newer() {
-    expect(seen(Way::Stamp, &[pod(101)]), owed(), 102, Step::Done);
-    expect(seen(Way::Stamp, &[pod(100), pod(101)]), owed(), 102, Step::Stamp);
-    expect(seen(Way::Stamp, &[]), owed(), 102, Step::Stamp);
-    expect(Observed { stamped: true, ..seen(Way::Stamp, &[]) }, owed(), 102, Step::Done);
+    expect(seen(Replacer::Stamp, &[pod(101)]), owed(), 102, Step::Done);
+    expect(seen(Replacer::Stamp, &[pod(100), pod(101)]), owed(), 102, Step::Stamp);
+    expect(seen(Replacer::Stamp, &[]), owed(), 102, Step::Stamp);
+    expect(Observed { stamped: true, ..seen(Replacer::Stamp, &[]) }, owed(), 102, Step::Done);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn working_pods_stay_while_our_own_rollout_fails() {
 
 #[test]
 fn stale_pods_that_a_stamp_does_not_reach_are_evicted() {
-    let below_partition = Observed { stamped: true, ..seen(Way::Stamp, &[pod(1), pod(102)]) };
+    let below_partition = Observed { stamped: true, ..seen(Replacer::Stamp, &[pod(1), pod(102)]) };
     expect(below_partition, owed(), 120, Step::Evict(&pod(1)));
     let wedged = Observed { stamped: true, ordered: true, ..rolling(&[pod(1).crashing(), pod(2)]) };
     expect(wedged, owed(), 102, Step::Evict(&pod(1).crashing()));
@@ -98,7 +98,7 @@ fn a_stale_pod_that_keeps_a_statefulset_from_making_the_others_is_evicted() {
     let short = |pods: &[Pod]| Observed { stamped: true, ordered: true, desired: 3, ..rolling(pods) };
     expect(short(&[pod(1).unready()]), owed(), 221, Step::Evict(&pod(1).unready()));
     expect(
-        Observed { way: Way::Evict, rolling: false, ..short(&[pod(1)]) },
+        Observed { replacer: Replacer::Evict, rolling: false, ..short(&[pod(1)]) },
         owed(),
         221,
         Step::Wait(Replacement, None),
@@ -115,19 +115,19 @@ fn a_source_that_keeps_changing_neither_hides_a_stall_nor_prolongs_the_patience(
 
 #[test]
 fn a_missing_source_a_pause_and_the_back_off_each_defer() {
-    let stale = seen(Way::Stamp, &[pod(1)]);
+    let stale = seen(Replacer::Stamp, &[pod(1)]);
     expect(Observed { source_missing: true, ..stale.clone() }, owed(), 102, Step::Wait(SourceMissing, None));
     expect(Observed { paused: true, ..stale.clone() }, owed(), 102, Step::Wait(Paused, None));
     let flapping = Observed { next_restart: Some(at(500)), ..stale };
     expect(flapping.clone(), owed(), 102, Step::Wait(BackOff, Some(at(500))));
     expect(flapping.clone(), owed(), 500, Step::Stamp);
     let begun = Pending { begun: Some(Method::Evict), ..owed() };
-    expect(Observed { way: Way::Evict, ..flapping }, begun, 102, Step::Evict(&pod(1)));
+    expect(Observed { replacer: Replacer::Evict, ..flapping }, begun, 102, Step::Evict(&pod(1)));
 }
 
 #[test]
 fn pods_are_evicted_one_at_a_time() {
-    let evicting = |pods: &[Pod]| Observed { desired: 2, ..seen(Way::Evict, pods) };
+    let evicting = |pods: &[Pod]| Observed { desired: 2, ..seen(Replacer::Evict, pods) };
     expect(evicting(&[pod(2), pod(1)]), owed(), 102, Step::Evict(&pod(1)));
     expect(evicting(&[pod(1), pod(2).unready()]), owed(), 102, Step::Evict(&pod(2).unready()));
     expect(evicting(&[pod(2), pod(1).leaving()]), owed(), 102, Step::Wait(Termination, Some(at(250))));
@@ -147,7 +147,7 @@ fn what_the_operator_hashes_is_left_to_it() {
     assert_eq!(plan(&behind, &hashed, &allowed, at(700)), Step::Wait(Operator, Some(at(701))));
     assert_eq!(plan(&behind, &hashed, &allowed, at(701)), Step::Evict(&pod(1)));
 
-    let acting = Observed { way: operator(Some("new"), true), ..rolling(&[pod(1).crashing()]) };
+    let acting = Observed { replacer: operator(Some("new"), true), ..rolling(&[pod(1).crashing()]) };
     expect(acting, hashed.clone(), 102, Step::Wait(Rollout, None));
     expect(seen(operator(None, true), &[pod(1)]), hashed, 9000, Step::Wait(Operator, None));
 }
@@ -185,15 +185,15 @@ fn any_observation() -> impl Strategy<Value = Observed> {
         failing,
         ..pod(created)
     });
-    let ways = vec![Way::Stamp, Way::Evict, operator(Some("new"), true), operator(None, false)];
+    let ways = vec![Replacer::Stamp, Replacer::Evict, operator(Some("new"), true), operator(None, false)];
     let parts =
         (prop::sample::select(ways), prop::collection::vec(pods, 0..4), 0..4usize, any::<[bool; 3]>());
-    parts.prop_map(|(way, pods, desired, [rolling, stamped, ordered])| Observed {
+    parts.prop_map(|(replacer, pods, desired, [rolling, stamped, ordered])| Observed {
         desired,
         rolling,
         stamped,
         ordered,
-        ..seen(way, &pods)
+        ..seen(replacer, &pods)
     })
 }
 
@@ -205,7 +205,7 @@ proptest! {
         let pending = Pending { hashed, unhashed: !hashed, rotating: true, ..owed() };
         match plan(&seen, &pending, &settings(&[]), at(now)) {
             Step::Done => prop_assert!(seen.pods.iter().all(|pod| pod.created > at(100))),
-            Step::Stamp => prop_assert!(seen.way == Way::Stamp && !seen.stamped),
+            Step::Stamp => prop_assert!(seen.replacer == Replacer::Stamp && !seen.stamped),
             Step::Evict(victim) => {
                 prop_assert!(victim.created <= at(100));
                 prop_assert!(seen.pods.len() >= seen.desired || (seen.ordered && victim.ready_since.is_none()));

@@ -70,7 +70,7 @@ impl Candidate {
                 () = sleep_until(wake.into_iter().chain(until).min()) => {}
                 Some(answer) = async { Some(call.as_mut()?.await) } => {
                     call = None;
-                    failing = self.hear(answer, &mut election, failing);
+                    failing = self.take_answer(answer, &mut election, failing);
                 }
                 Some(holder) = async { Some(death_watch.as_mut()?.1.as_mut().await) } => {
                     tracing::info!(holder, "the kubelet reports the leader dead");
@@ -82,7 +82,7 @@ impl Candidate {
         }
         // A write that is under way may make us the holder yet.
         if let Some(call) = call {
-            self.hear(call.await, &mut election, true);
+            self.take_answer(call.await, &mut election, true);
         }
         self.gate.open_until(None);
         self.leadership.send_replace(None);
@@ -149,7 +149,7 @@ impl Candidate {
     }
 
     /// Returns whether writes are failing, so that a run of failures is logged once.
-    fn hear(&self, answer: Answer, election: &mut Election, failing: bool) -> bool {
+    fn take_answer(&self, answer: Answer, election: &mut Election, failing: bool) -> bool {
         let now = Instant::now();
         match answer {
             Answer::Read(lease) => {

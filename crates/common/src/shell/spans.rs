@@ -24,7 +24,7 @@ pub(super) fn provider(program: &'static str, version: &str) -> anyhow::Result<O
     if variable("OTEL_SERVICE_NAME").is_none() && !named {
         resource = resource.with_service_name(program);
     }
-    let exporter = Audible {
+    let exporter = LogsOutages {
         inner: opentelemetry_otlp::SpanExporter::builder().with_http().build()?,
         failing: AtomicBool::new(false),
     };
@@ -52,12 +52,12 @@ fn are_wanted(variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<bool>
 
 /// Logs the start and the end of an outage, about which the SDK is silent.
 #[derive(Debug)]
-struct Audible {
+struct LogsOutages {
     inner: opentelemetry_otlp::SpanExporter,
     failing: AtomicBool,
 }
 
-impl SpanExporter for Audible {
+impl SpanExporter for LogsOutages {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let result = self.inner.export(batch).await;
         match (self.failing.swap(result.is_err(), Ordering::Relaxed), result.is_err()) {

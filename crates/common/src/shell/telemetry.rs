@@ -48,7 +48,7 @@ pub(super) fn start(program: &'static str, flags: &Flags) -> Telemetry {
             lines.json().event_format(WithTraceId(format)).boxed()
         }
     };
-    let audible = dynamic_filter_fn(|metadata, _| metadata.is_span() || *metadata.level() <= *LEVEL.read())
+    let at_level = dynamic_filter_fn(|metadata, _| metadata.is_span() || *metadata.level() <= *LEVEL.read())
         .with_callsite_filter(|metadata| match is_ours(metadata) {
             true => tracing::subscriber::Interest::sometimes(),
             false => tracing::subscriber::Interest::never(),
@@ -62,7 +62,7 @@ pub(super) fn start(program: &'static str, flags: &Flags) -> Telemetry {
         layer.with_filter(filter_fn(|metadata| *metadata.level() <= Level::INFO))
     });
     tracing_subscriber::registry()
-        .with(lines.with_filter(audible))
+        .with(lines.with_filter(at_level))
         .with(spans)
         .with(filter_fn(is_ours))
         .init();

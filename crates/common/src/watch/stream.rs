@@ -125,12 +125,12 @@ impl Source {
             && std::mem::take(&mut self.watch_was_refused)
             && let Ok(following) = tokio::time::timeout(ADMISSION, self.inner.next()).await
         {
-            return self.hear(item).into_iter().chain(self.hear(following)).collect();
+            return self.handle(item).into_iter().chain(self.handle(following)).collect();
         }
-        self.hear(item)
+        self.handle(item)
     }
 
-    fn hear(&mut self, item: Option<watcher::Result<Event>>) -> Vec<Event> {
+    fn handle(&mut self, item: Option<watcher::Result<Event>>) -> Vec<Event> {
         match item.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
             Ok(event) => {
                 if !matches!(event, Event::ListStart | Event::Listed(_)) {
