@@ -16,8 +16,8 @@ use keyturn_common::watch::{Cache, Changes, Watch};
 use keyturn_common::{Key, mode};
 use kube::Client;
 
-use crate::OPERATOR;
 use crate::observed::{Installed, Observed, Request};
+use crate::settings::OPERATOR;
 
 /// A pass visits every request. For this long after one, changes of requests gather, so that a bulk change
 /// takes few passes.

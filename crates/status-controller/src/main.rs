@@ -7,6 +7,7 @@ mod inputs;
 mod observed;
 mod pace;
 mod report;
+mod settings;
 mod writer;
 
 use std::process::ExitCode;
@@ -19,11 +20,8 @@ use keyturn_common::shell::{self, Program, Shell};
 use keyturn_common::{duration, lease};
 
 use crate::inputs::Inputs;
-use crate::report::Settings;
+use crate::settings::{OPERATOR, Settings};
 use crate::writer::Writer;
-
-/// The name of the ClusterOperator.
-const OPERATOR: &str = "cloud-credential";
 
 /// Reports the health and version of Keyturn in the ClusterOperator cloud-credential
 #[derive(Parser)]

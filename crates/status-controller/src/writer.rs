@@ -11,11 +11,11 @@ use kube::{Api, Resource};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::OPERATOR;
 use crate::inputs::Inputs;
 use crate::observed::Observed;
 use crate::pace::{self, Pace};
-use crate::report::{self, Now, Settings, Timers};
+use crate::report::{self, Now, Timers};
+use crate::settings::{OPERATOR, Settings};
 
 /// Lives for one term of leadership.
 pub struct Writer<'a> {

@@ -2,6 +2,7 @@
 //!
 //! The same inputs give the same bytes, so comparing two reports tells whether to write.
 
+mod finding;
 mod related;
 mod release;
 mod requests;
@@ -13,6 +14,9 @@ pub mod version;
 
 use std::time::Duration;
 
+use finding::{
+    AVAILABLE, DEGRADED, Finding, PROGRESSING, UPGRADE_IN_PROGRESS, UPGRADEABLE, Verdict, condition,
+};
 use keyturn_common::api::Condition;
 use keyturn_common::api::operator::OperatorStatus;
 use keyturn_common::lease::{self, Sighting};
@@ -23,60 +27,19 @@ pub use timers::{Now, Timers};
 use tokio::time::Instant;
 
 use crate::observed::Observed;
+use crate::settings::Settings;
 
-const AVAILABLE: &str = "Available";
-const DEGRADED: &str = "Degraded";
-const PROGRESSING: &str = "Progressing";
-const UPGRADEABLE: &str = "Upgradeable";
-
-/// An upgrade excuses failures for this many graces. By default that is OpenShift's 20 minutes.
+/// An upgrade hides failures for this many graces. By default that is OpenShift's 20 minutes.
 const GRACES_PER_UPGRADE: u32 = 4;
 /// An API server that is starting refuses everyone, and a refused watch waits up to 10 s before it asks again.
 const REFUSAL_GRACE: Duration = Duration::from_secs(30);
 const LONGEST_MESSAGE: usize = 8000;
-
-pub struct Settings {
-    pub namespace: String,
-    /// The release of this process.
-    pub version: String,
-    /// How long a failure must last to count as Degraded.
-    pub grace: Duration,
-    /// Stands in for the duration of a Lease that does not exist.
-    pub lease_duration: Duration,
-}
 
 pub struct Report {
     pub status: OperatorStatus,
     /// When the report may change though no input does.
     pub deadline: Option<Instant>,
 }
-
-/// A reason and its message.
-#[derive(Clone, Debug)]
-struct Finding {
-    reason: &'static str,
-    message: String,
-}
-
-impl Finding {
-    fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-
-    fn as_expected() -> Self {
-        Self::new("AsExpected", "All is well")
-    }
-
-    /// The first one's reason, and every message.
-    fn joined(findings: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
-        let join =
-            |all: Self, next: Self| Self::new(all.reason, format!("{}; {}", all.message, next.message));
-        findings.into_iter().flatten().reduce(join)
-    }
-}
-
-/// A condition's status, and why.
-type Verdict = (bool, Finding);
 
 /// The Lease of cred-controller, while something other than Keyturn holds it.
 pub fn other_operator(seen: &Observed, now: Now) -> Option<&Sighting> {
@@ -91,26 +54,26 @@ pub fn decide(
     timers: &mut Timers,
     now: Now,
 ) -> Report {
-    let excused = timers.excuse(seen.refused, settings.grace.min(REFUSAL_GRACE), now.instant);
-    if excused.is_some() && condition(previous, DEGRADED).is_some() {
-        return Report { status: held(previous, seen, now), deadline: excused };
+    let grace_ends = timers.refusal_grace(seen.refused, settings.grace.min(REFUSAL_GRACE), now.instant);
+    if grace_ends.is_some() && condition(previous, DEGRADED).is_some() {
+        return Report { status: without_new_verdicts(previous, seen, now), deadline: grace_ends };
     }
     let mut clock = Clock::new(timers, now);
     let requests = requests::survey(seen, previous, settings, &mut clock);
     let rollout = version::rollout(seen, previous, settings, &mut clock);
 
-    let excuse_spent =
+    let grace_spent =
         version::is_moving(previous) && condition(previous, DEGRADED).is_some_and(Condition::is_true);
     let upgrading = rollout.progress.is_some()
         && cluster_is_upgrading(seen)
-        && !clock.has_lasted(&Key::new("", "upgrade"), settings.grace * GRACES_PER_UPGRADE, excuse_spent);
+        && !clock.has_lasted(&Key::new("", "upgrade"), settings.grace * GRACES_PER_UPGRADE, grace_spent);
     let lasting = Finding::joined([requests.failing, bad_mode(seen), unreadable(seen), requests.stranded]);
     let degraded = match lasting {
         Some(Finding { reason, message }) if upgrading => {
             let message = format!(
                 "Degraded=True suppressed during cluster upgrade (reason: {reason}, message: {message})"
             );
-            (false, Finding::new("UpgradeInProgress", message))
+            (false, Finding::new(UPGRADE_IN_PROGRESS, message))
         }
         Some(finding) => (true, finding),
         None => (false, requests.recent.unwrap_or_else(Finding::as_expected)),
@@ -140,17 +103,13 @@ pub fn decide(
 }
 
 /// Any verdict drawn from half a view would flap, so each stands. Degraded names the refusal meanwhile.
-fn held(previous: &OperatorStatus, seen: &Observed, now: Now) -> OperatorStatus {
+fn without_new_verdicts(previous: &OperatorStatus, seen: &Observed, now: Now) -> OperatorStatus {
     let mut status = previous.clone();
     let calm = status.conditions.iter_mut().find(|found| found.kind == DEGRADED && !found.is_true());
     if let Some((degraded, Finding { reason, message })) = calm.zip(unreadable(seen)) {
         degraded.set(false, reason, &text::bounded(&message, LONGEST_MESSAGE), now.wall);
     }
     status
-}
-
-fn condition<'a>(status: &'a OperatorStatus, kind: &str) -> Option<&'a Condition> {
-    status.conditions.iter().find(|found| found.kind == kind)
 }
 
 fn available(seen: &Observed, previous: &OperatorStatus, settings: &Settings, clock: &mut Clock) -> Verdict {

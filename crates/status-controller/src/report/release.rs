@@ -1,68 +1,20 @@
 //! Versions in the order of semantic versioning. `v` is optional, and `5` and `4.20` are short forms.
 
+use semver::Version;
+
 /// In bytes. Longer text is not a version.
 const LONGEST: usize = 256;
 
-/// Fields are in the order of their precedence.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Release<'a> {
-    numbers: [u64; 3],
-    is_final: bool,
-    pre_release: Vec<Identifier<'a>>,
-}
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Identifier<'a> {
-    Number(u64),
-    Word(&'a str),
-}
-
-fn number(text: &str) -> Option<u64> {
-    let plain = text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
-    text.parse().ok().filter(|_| plain)
-}
-
-fn identifiers(text: &str) -> Option<Vec<Identifier<'_>>> {
-    let identifier = |part| {
-        let valid = str::bytes(part).all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        (valid && !part.is_empty()).then(|| number(part).map_or(Identifier::Word(part), Identifier::Number))
-    };
-    text.split('.').map(identifier).collect()
-}
-
-/// The text before the separator, and the identifiers after it.
-fn suffix(text: &str, separator: char) -> Option<(&str, Vec<Identifier<'_>>)> {
-    match text.split_once(separator) {
-        Some((head, tail)) => Some((head, identifiers(tail)?)),
-        None => Some((text, Vec::new())),
-    }
-}
-
-impl<'a> Release<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
-        if text.len() > LONGEST {
-            return None;
-        }
-        let (text, build) = suffix(text.strip_prefix('v').unwrap_or(text), '+')?;
-        let (text, pre_release) = suffix(text, '-')?;
-        let bare = build.is_empty() && pre_release.is_empty();
-        let numbers = match text.split('.').map(number).collect::<Option<Vec<_>>>()?[..] {
-            [major] if bare => [major, 0, 0],
-            [major, minor] if bare => [major, minor, 0],
-            [major, minor, patch] => [major, minor, patch],
-            _ => return None,
-        };
-        Some(Self { numbers, is_final: pre_release.is_empty(), pre_release })
-    }
-
-    pub fn major_minor(&self) -> [u64; 2] {
-        [self.numbers[0], self.numbers[1]]
-    }
+pub(super) fn parse(text: &str) -> Option<Version> {
+    let bare = text.strip_prefix('v').unwrap_or(text);
+    let is_short = bare.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let zeros = if is_short { 3_usize.saturating_sub(bare.split('.').count()) } else { 0 };
+    Version::parse(&format!("{bare}{}", ".0".repeat(zeros))).ok().filter(|_| text.len() <= LONGEST)
 }
 
 /// False if either is not a version.
 pub(super) fn is_older(this: &str, than: &str) -> bool {
-    Release::parse(this).zip(Release::parse(than)).is_some_and(|(this, than)| this < than)
+    parse(this).zip(parse(than)).is_some_and(|(this, than)| this.cmp_precedence(&than).is_lt())
 }
 
 #[cfg(test)]
@@ -85,15 +37,15 @@ mod tests {
         for text in
             ["", "v", "latest", "4.", "4.020", "4.20-rc.1", "4.20.1.1", "4.20.1-", "+4", " 4.20", "4.x"]
         {
-            assert_eq!(Release::parse(text), None, "{text}");
+            assert_eq!(parse(text), None, "{text}");
         }
     }
 
     #[test]
     fn text_past_the_limit_is_not_a_version() {
         let of_length = |length: usize| format!("1.0.0-{}", "a".repeat(length - 6));
-        assert!(Release::parse(&of_length(LONGEST)).is_some());
-        assert_eq!(Release::parse(&of_length(LONGEST + 1)), None);
+        assert!(parse(&of_length(LONGEST)).is_some());
+        assert_eq!(parse(&of_length(LONGEST + 1)), None);
     }
 
     proptest! {
@@ -104,7 +56,7 @@ mod tests {
         #[test]
         fn any_text_is_refused_or_is_plain_ascii(text in r"v?([0-9]{1,21}\.?){0,4}([-+.a0]|\PC){0,4}") {
             let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".+-".contains(&byte));
-            prop_assert!(Release::parse(&text).is_none() || plain);
+            prop_assert!(parse(&text).is_none() || plain);
         }
 
         #[test]

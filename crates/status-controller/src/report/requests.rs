@@ -6,13 +6,14 @@ use keyturn_common::api::operator::OperatorStatus;
 use keyturn_common::platform::Provider;
 use keyturn_common::{Key, lease};
 
-use super::{Clock, DEGRADED, Finding, Settings, condition};
+use super::finding::{DEGRADED, Finding, UPGRADE_IN_PROGRESS, condition};
+use super::timers::Clock;
 use crate::observed::{Audience, Observed};
+use crate::settings::Settings;
 
 /// How many requests a message names.
 const NAMED: usize = 5;
-const FAILING: &str = "credentials requests are failing to sync.";
-const STRANDED: &str = "credentials requests belong to a shard that has no leader.";
+const FAILING: &str = "CredentialsFailing";
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -86,8 +87,11 @@ pub(super) fn survey(
     if manual && !serves_tokens(seen, provider) {
         return Survey::default();
     }
-    let reported = |claim| condition(previous, DEGRADED).is_some_and(|old| old.message.contains(claim));
-    let (was_failing, was_stranded) = (reported(FAILING), reported(STRANDED));
+    // Degraded has one reason for all that it reports. Failing requests come first, so only an upgrade can
+    // hide them. A shard without a leader comes last, and may be behind any reason.
+    let degraded = condition(previous, DEGRADED);
+    let was_failing = degraded.is_some_and(|old| [FAILING, UPGRADE_IN_PROGRESS].contains(&&*old.reason));
+    let was_stranded = was_failing || degraded.is_some_and(|old| old.is_true());
     let served = seen.requests.iter().filter(|request| match request.audience {
         Audience::Provider(wanted) => provider == Some(wanted),
         Audience::Unstated => true,
@@ -134,14 +138,14 @@ pub(super) fn survey(
     let by_shard =
         |tally: &Tally, claim| tally.finding("ShardHasNoLeader", total, claim, "Requests and shards");
     Survey {
-        failing: lasting.finding("CredentialsFailing", total, FAILING, "Failing"),
+        failing: lasting.finding(FAILING, total, "credentials requests are failing to sync.", "Failing"),
         recent: errors.finding(
             "RecentFailures",
             total,
             "credentials requests began to fail lately.",
             "Failing",
         ),
-        stranded: by_shard(&stranded, STRANDED),
+        stranded: by_shard(&stranded, "credentials requests belong to a shard that has no leader."),
         // With tokens, a request whose Secret is made by hand may stay unprovisioned for good.
         waiting_for_shard: by_shard(&unled, "credentials requests wait for a shard's leader.")
             .filter(|_| !manual),

@@ -27,7 +27,7 @@ pub struct Timers {
 
 impl Timers {
     /// The end of the grace, while a refusal is within it.
-    pub(super) fn excuse(&mut self, refused: bool, grace: Duration, now: Instant) -> Option<Instant> {
+    pub(super) fn refusal_grace(&mut self, refused: bool, grace: Duration, now: Instant) -> Option<Instant> {
         self.refusal_ends = refused.then(|| self.refusal_ends.unwrap_or(now + grace));
         self.refusal_ends.filter(|end| now < *end)
     }

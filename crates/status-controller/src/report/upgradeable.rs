@@ -1,7 +1,9 @@
 //! Whether the cluster may move to its next minor version. The first rule that applies decides.
 
-use super::release::Release;
-use super::{Finding, Verdict};
+use semver::Version;
+
+use super::finding::{Finding, Verdict};
+use super::release;
 use crate::observed::Observed;
 
 const ANNOTATION: &str = "cloudcredential.openshift.io/upgradeable-to";
@@ -22,7 +24,7 @@ fn obstacle(seen: &Observed) -> Option<Finding> {
         Ok(Some(cluster)) => {
             let completed =
                 &cluster.status.history.iter().find(|update| update.state == "Completed")?.version;
-            let Some(current) = Release::parse(completed) else {
+            let Some(current) = release::parse(completed) else {
                 return unknown(format!("Unable to decode cluster version: v{completed}"));
             };
             if is_prepared(seen, &current) {
@@ -51,8 +53,8 @@ fn obstacle(seen: &Observed) -> Option<Finding> {
 }
 
 /// Whether the admin has declared the credentials ready for a later minor version.
-fn is_prepared(seen: &Observed, current: &Release) -> bool {
+fn is_prepared(seen: &Observed, current: &Version) -> bool {
     let settings = seen.cloud_credential.iter().flatten().next();
-    let target = settings.and_then(|found| Release::parse(found.metadata.annotation(ANNOTATION)?));
-    target.is_some_and(|target| target.major_minor() > current.major_minor())
+    let target = settings.and_then(|found| release::parse(found.metadata.annotation(ANNOTATION)?));
+    target.is_some_and(|target| (target.major, target.minor) > (current.major, current.minor))
 }

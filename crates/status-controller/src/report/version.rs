@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use keyturn_common::api::operator::{OperandVersion, OperatorStatus};
 use keyturn_common::{lease, text};
 
-use super::{Clock, Finding, PROGRESSING, Settings, condition, release};
+use super::finding::{Finding, PROGRESSING, condition};
+use super::release;
+use super::timers::Clock;
 use crate::observed::Observed;
+use crate::settings::Settings;
 
 const NAME: &str = "operator";
 const FORWARD: &str = "VersionChanged";

@@ -115,6 +115,19 @@ fn a_shard_without_a_leader_degrades_after_the_grace() {
 }
 
 #[test]
+fn a_successor_goes_by_the_reason_of_degraded_and_not_by_its_wording() {
+    let mut world = World::new();
+    world.seen.malformed.insert(Key::new("a", "bad"), "malformed".into());
+    let mut stranded = request("a/stranded");
+    stranded["metadata"]["labels"] = json!({"keyturn.dev/shard": "blue"});
+    world.add(stranded);
+    let before = world.pass().after(GRACE).get(DEGRADED).clone();
+    assert!(before.message.contains("a/bad") && before.message.contains("a/stranded"));
+    world.status.conditions.iter_mut().for_each(|found| found.message = "in other words".into());
+    assert_eq!(world.restart().get(DEGRADED), &before);
+}
+
+#[test]
 fn ten_thousand_failing_requests_with_the_longest_names_fit_in_etcd() {
     let mut world = World::new();
     for index in 0..10_000 {
