@@ -16,7 +16,7 @@ use crate::contents::Digest;
 /// The pod template annotation that starts a rollout. Its value is when the change was accepted.
 pub const STAMP: &str = "keyturn.dev/restarted-for";
 
-/// Raise this when digests, or the meaning of a field, change. Another format is a lost baseline.
+/// Raise this when digests, or the meaning of a field, change. A record of another format is left alone.
 const FORMAT: u64 = 1;
 const LONGEST_CAUSE: usize = 700;
 const MAX_RESTARTS: usize = 10;

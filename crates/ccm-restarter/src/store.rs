@@ -2,6 +2,8 @@
 //!
 //! Each workload has a ConfigMap to itself, so no number of them meets the limit on an object's size, and
 //! one workload's record cannot crowd out another's. Memory changes only after a write has succeeded.
+//!
+//! What another version stored in a format of its own is never written or deleted. Memory stands in for it.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
@@ -27,8 +29,10 @@ const LABEL: &str = "keyturn.dev/restarter-state";
 pub struct Store {
     pub key: DigestKey,
     maps: Api<ConfigMap>,
-    /// Keep changes in memory only.
-    dry_run: bool,
+    /// No record is stored: this is a dry run, or the stored key is not the one in use.
+    in_memory: bool,
+    /// The workloads whose ConfigMap has an unknown format.
+    left_alone: HashSet<Id>,
     records: Mutex<HashMap<Id, Result<WorkloadRecord, Lost>>>,
     /// Their last write failed, and may have been applied all the same.
     in_doubt: Mutex<HashSet<Id>>,
@@ -41,22 +45,26 @@ impl Store {
         dry_run: bool,
         workloads: &Workloads,
     ) -> kube::Result<Self> {
-        let (key, key_is_new) = load_key(&Api::namespaced(client.clone(), home), dry_run).await?;
+        let (key, origin) = load_key(&Api::namespaced(client.clone(), home), dry_run).await?;
+        let in_memory = dry_run || origin == KeyOrigin::StandIn;
         let maps = Api::namespaced(client.clone(), home);
-        let (mut records, mut strays) = (HashMap::new(), Vec::new());
+        let (mut records, mut left_alone, mut strays) = (HashMap::new(), HashSet::new(), Vec::new());
         let visit = |map: ConfigMap| {
             let field = |name| map.data.as_ref().and_then(|data| data.get(name)).map_or("", String::as_str);
-            match Id::parse(field("workload")).filter(|id| name_of(id) == map.name_any()) {
-                Some(id) => drop(records.insert(id, WorkloadRecord::decode(field("record")))),
-                None => strays.push(map),
+            let id = Id::parse(field("workload")).filter(|id| name_of(id) == map.name_any());
+            let record = WorkloadRecord::decode(field("record"));
+            if let Err(unknown @ Lost::Format(_)) = &record {
+                tracing::warn!("ConfigMap {home}/{} is left alone: {unknown}", map.name_any());
+                left_alone.extend(id.clone());
+            } else if id.is_none() {
+                strays.push(map);
             }
+            records.extend(id.map(|id| (id, record)));
         };
         apiserver::for_each(maps.clone(), ListParams::default().labels(LABEL), visit).await?;
-        for stray in strays.iter().filter(|_| !dry_run) {
-            tracing::warn!(
-                "deleting ConfigMap {home}/{}, a record that belongs to no workload",
-                stray.name_any()
-            );
+        for stray in strays.iter().filter(|_| !in_memory) {
+            let name = stray.name_any();
+            tracing::warn!("deleting ConfigMap {home}/{name}, a record that belongs to no workload");
             apiserver::delete(&maps, stray).await?;
         }
 
@@ -66,11 +74,24 @@ impl Store {
         }
         // A record leaves no trace when it goes, but a stamp or the key shows that we have been here.
         for id in ids {
-            if (is_empty && !key_is_new) || workloads.get(&id).is_some_and(|entry| entry.stamp.is_some()) {
+            if (is_empty && origin == KeyOrigin::Stored)
+                || workloads.get(&id).is_some_and(|entry| entry.stamp.is_some())
+            {
                 records.entry(id).or_insert(Err(Lost::Gone));
             }
         }
-        Ok(Self { key, maps, dry_run, records: Mutex::new(records), in_doubt: Mutex::default() })
+        Ok(Self {
+            key,
+            maps,
+            in_memory,
+            left_alone,
+            records: Mutex::new(records),
+            in_doubt: Mutex::default(),
+        })
+    }
+
+    fn may_write(&self, id: &Id) -> bool {
+        !self.in_memory && !self.left_alone.contains(id)
     }
 
     pub fn ids(&self) -> Vec<Id> {
@@ -87,7 +108,7 @@ impl Store {
         if known == Some(true) && !self.in_doubt.lock().contains(id) {
             return Ok(());
         }
-        if !self.dry_run {
+        if self.may_write(id) {
             let labels = Some([(LABEL.into(), "true".into())].into());
             let map = ConfigMap {
                 metadata: ObjectMeta { name: Some(name_of(id)), labels, ..Default::default() },
@@ -103,7 +124,7 @@ impl Store {
     }
 
     pub async fn remove(&self, id: &Id) -> kube::Result<()> {
-        let stored = !self.dry_run && self.get(id).is_some_and(|stored| stored != Err(Lost::Gone));
+        let stored = self.may_write(id) && self.get(id).is_some_and(|stored| stored != Err(Lost::Gone));
         if stored || self.in_doubt.lock().contains(id) {
             self.in_doubt.lock().insert(id.clone());
             self.maps.delete_opt(&name_of(id), &Default::default()).await?;
@@ -133,19 +154,31 @@ where
     }
 }
 
-/// The key, and whether it has just been made.
-async fn load_key(secrets: &Api<Secret>, dry_run: bool) -> kube::Result<(DigestKey, bool)> {
+#[derive(PartialEq)]
+enum KeyOrigin {
+    Stored,
+    New,
+    /// Made for this term, since the stored one has an unknown format.
+    StandIn,
+}
+
+/// A Secret that states no `format` has format 1.
+async fn load_key(secrets: &Api<Secret>, dry_run: bool) -> kube::Result<(DigestKey, KeyOrigin)> {
     let stored = secrets.get_opt(KEY_SECRET).await?;
-    let bytes = stored.as_ref().and_then(|secret| secret.data.as_ref()?.get("key"));
+    let field = |name| Some(stored.as_ref()?.data.as_ref()?.get(name)?.0.as_slice());
     let mut key = [0; 32];
-    if let Some(ByteString(bytes)) = bytes.filter(|bytes| bytes.0.len() >= key.len()) {
-        return Ok((DigestKey::new(bytes), false));
-    }
     aws_lc_rs::rand::fill(&mut key).expect("the system has random numbers");
+    if field("format").is_some_and(|format| format != b"1") {
+        tracing::warn!("Secret {KEY_SECRET} has an unknown format and is left alone, so no state is stored");
+        return Ok((DigestKey::new(&key), KeyOrigin::StandIn));
+    }
+    if let Some(bytes) = field("key").filter(|bytes| bytes.len() >= key.len()) {
+        return Ok((DigestKey::new(bytes), KeyOrigin::Stored));
+    }
     if !dry_run {
         let metadata = ObjectMeta { name: Some(KEY_SECRET.into()), ..Default::default() };
         let data = Some([("key".into(), ByteString(key.into()))].into());
         put(secrets, &Secret { metadata, data, ..Default::default() }, stored.is_some()).await?;
     }
-    Ok((DigestKey::new(&key), true))
+    Ok((DigestKey::new(&key), KeyOrigin::New))
 }

@@ -69,6 +69,48 @@ async fn only_a_change_restarts_and_none_is_missed() {
     steady.event("Restarted", "secret/steady/s").await;
 }
 
+#[tokio::test]
+async fn state_of_an_unknown_format_is_reported_and_left_alone_and_changes_still_restart() {
+    let (cluster, _kubelet) = cluster().await;
+    namespace(&cluster, "later").await;
+    let app = App::new(&cluster, "Deployment", "later/app").create().await;
+    app.ready().await;
+    let first = restarter(&cluster, "").lead().await;
+    gauge_is(&first, FOLLOWED, 1.0).await;
+    stop(&first).await;
+    let name = key_of(&app.state().await.unwrap().unwrap());
+    let original = cluster.get("ConfigMap", &name).await.unwrap();
+
+    // One record is of a later format, and so is another, of a kind that this version cannot name.
+    let later = json!({"record": r#"{"format": 2}"#});
+    cluster.patch("ConfigMap", &name, json!({"data": later})).await;
+    let mut of_new_kind = object("ConfigMap", &format!("{HOME}/of-a-new-kind"), json!({"data": later}));
+    of_new_kind["metadata"]["labels"] = original["metadata"]["labels"].clone();
+    cluster.create(of_new_kind).await;
+    let stored = async || {
+        let key = cluster.get("Secret", "ccm-restarter-key").await.unwrap();
+        (cluster.list("ConfigMap", HOME).await.unwrap(), key)
+    };
+    let before = stored().await;
+    let second = restarter(&cluster, "").lead().await;
+    app.event("BaselineLost", "format 2").await;
+    set(&cluster, "later/s", "second").await;
+    app.event("Restarted", "secret/later/s").await;
+    stop(&second).await;
+    assert!(second.log().contains("of-a-new-kind is left alone"));
+    assert!(stored().await == before, "the state was written");
+
+    // The key is of a later format, so a record that is readable must not get digests of another key.
+    cluster.patch("ConfigMap", &name, json!({"data": original["data"]})).await;
+    cluster.patch("Secret", "ccm-restarter-key", json!({"stringData": {"format": "2"}})).await;
+    let before = stored().await;
+    let third = restarter(&cluster, "").lead().await;
+    app.event("BaselineLost", "the key of its digests").await;
+    stop(&third).await;
+    assert!(third.log().contains("ccm-restarter-key has an unknown format"));
+    assert!(stored().await == before, "the state was written");
+}
+
 /// The default is more than one page of a list. Set `TEST_WORKLOADS=2000` for the full size.
 #[tokio::test]
 async fn many_workloads_are_recorded_pruned_and_restarted_and_unused_secrets_are_never_read() {

@@ -119,3 +119,23 @@ impl Sighting {
 pub fn sightings(client: &Client, namespace: &str) -> Cache<Sighting> {
     Watch::new(client, namespace).cache_with(|lease| Some(Sighting { lease, since: Instant::now() }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_holder_of_unknown_form_is_a_stranger_and_unknown_fields_outlast_our_write() {
+        let theirs: Lease = serde_json::from_value(json!({
+            "metadata": {"annotations": {VERSION_ANNOTATION: "9.0.0", "later": "kept"}},
+            "spec": {"holderIdentity": "keyturn/v2/pod/uid", "leaseDurationSeconds": 90, "later": "kept"},
+        }))
+        .unwrap();
+        assert_eq!((theirs.is_held_by_keyturn(), theirs.version()), (false, None));
+        let sighting = Sighting { lease: theirs.clone(), since: Instant::now() };
+        assert_eq!(sighting.expires(), Some(sighting.since + Duration::from_secs(90)));
+
+        let ours = json!(theirs.held_by("me", "1.0.0", Duration::from_secs(60), Timestamp::UNIX_EPOCH));
+        assert_eq!([&ours["metadata"]["annotations"]["later"], &ours["spec"]["later"]], ["kept", "kept"]);
+    }
+}
