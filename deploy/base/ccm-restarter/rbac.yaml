@@ -25,14 +25,14 @@ rules:
   # The log level, where the kind exists.
   - apiGroups: [operator.openshift.io]
     resources: [cloudcredentials]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # To notice an optional kind being installed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
       - apiservers.config.openshift.io
       - cloudcredentials.operator.openshift.io
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -61,7 +61,7 @@ rules:
   # Its own state: the digests, and the key that they are made with.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, create, update, delete]
+    verbs: [list, create, update, delete]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]

@@ -19,7 +19,7 @@ rules:
   # A request may name a Secret in any namespace.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, patch, update, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
@@ -39,10 +39,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kube-cloud-config, cloud-provider-config]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [config.openshift.io]
     resources: [infrastructures, authentications, proxies, clusterversions]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [operator.openshift.io]
     resources: [cloudcredentials]
     verbs: [get, list, watch]
@@ -57,7 +57,12 @@ rules:
       - credentialsrequests.cloudcredential.openshift.io
       - infrastructures.config.openshift.io
       - proxies.config.openshift.io
-    verbs: [get, list, watch]
+    verbs: [list, watch]
+  # To tell whether the kind itself is being deleted.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [credentialsrequests.cloudcredential.openshift.io]
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -83,11 +88,16 @@ rules:
   # A standby watches the leader's pod for proof that it has died.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cco-trusted-ca, cloud-credential-operator-config]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
+  # For `cred-controller inspect`, when it is run in the pod.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cloud-credential-operator-config]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

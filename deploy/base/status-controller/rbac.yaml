@@ -23,13 +23,13 @@ rules:
     verbs: [patch]
   - apiGroups: [cloudcredential.openshift.io]
     resources: [credentialsrequests]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [config.openshift.io]
     resources: [infrastructures, authentications, clusterversions]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [operator.openshift.io]
     resources: [cloudcredentials]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # To notice an optional kind being installed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -41,7 +41,7 @@ rules:
       - clusterversions.config.openshift.io
       - credentialsrequests.cloudcredential.openshift.io
       - infrastructures.config.openshift.io
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -70,15 +70,15 @@ rules:
   # A standby watches the leader's pod for proof that it has died.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # To know which controllers are installed.
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cloud-credential-operator-config]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -106,7 +106,7 @@ rules:
       - openstack-credentials
       - ovirt-credentials
       - vsphere-creds
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -14,7 +14,7 @@ rules:
     verbs: [create]
   - apiGroups: [config.openshift.io]
     resources: [apiservers]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

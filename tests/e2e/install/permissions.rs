@@ -13,14 +13,18 @@ const RESTARTER: &str = "ccm-restarter";
 
 /// Verbs, `resource[/subresource][.group]`, `namespace/name`, and the only accounts that may.
 const RULES: &[(&str, &str, &str, &[&str])] = &[
-    ("create update patch delete", "secrets", "workload/cloud-credentials", &[CRED]),
-    ("update patch delete", "secrets", "kube-system/aws-creds", &[CRED]),
-    ("get list watch", "secrets", "kube-system/aws-creds", &[CRED, STATUS, RESTARTER]),
+    ("create patch delete", "secrets", "workload/cloud-credentials", &[CRED]),
+    ("update", "secrets", "workload/cloud-credentials", &[]),
+    ("patch delete", "secrets", "kube-system/aws-creds", &[CRED]),
+    ("update", "secrets", "kube-system/aws-creds", &[]),
+    ("get", "secrets", "kube-system/aws-creds", &[CRED, RESTARTER]),
+    ("list watch", "secrets", "kube-system/aws-creds", &[CRED, STATUS, RESTARTER]),
     ("get list watch", "secrets", "kube-system/other", &[CRED, RESTARTER]),
     ("get list watch", "secrets", "workload/aws-creds", &[CRED, RESTARTER]),
     ("get list watch", "secrets", "HOME/any", &[CRED, RESTARTER]),
     ("list watch", "secrets", "kube-system/", &[CRED, RESTARTER]),
-    ("update patch delete", "secrets", "HOME/any", &[CRED]),
+    ("patch delete", "secrets", "HOME/any", &[CRED]),
+    ("update", "secrets", "HOME/any", &[]),
     ("create", "credentialsrequests.cloudcredential.openshift.io", "HOME/", &[]),
     ("patch", "credentialsrequests.cloudcredential.openshift.io", "HOME/any", &[CRED]),
     ("patch", "credentialsrequests/status.cloudcredential.openshift.io", "HOME/any", &[CRED]),
@@ -38,6 +42,12 @@ const RULES: &[(&str, &str, &str, &[&str])] = &[
     ("create update delete", "leases.coordination.k8s.io", "kube-system/any", &[]),
     ("create update bind escalate", "clusterroles.rbac.authorization.k8s.io", "/any", &[]),
     ("create update delete", "customresourcedefinitions.apiextensions.k8s.io", "/any", &[]),
+    (
+        "get",
+        "customresourcedefinitions.apiextensions.k8s.io",
+        "/credentialsrequests.cloudcredential.openshift.io",
+        &[CRED],
+    ),
     ("patch delete", "nodes", "/any", &[]),
 ];
 
