@@ -24,7 +24,10 @@ static LEVEL: RwLock<Level> = RwLock::new(Level::INFO);
 
 fn is_ours(metadata: &Metadata) -> bool {
     let name = metadata.target().split("::").next();
-    matches!(name, Some("keyturn_common" | "cred_controller" | "status_controller" | "ccm_restarter"))
+    matches!(
+        name,
+        Some("keyturn_common" | "keyturn_clouds" | "cred_controller" | "status_controller" | "ccm_restarter")
+    )
 }
 
 /// Sends the remaining spans when dropped, without waiting long for a dead collector.
