@@ -63,11 +63,22 @@ pub(super) struct Election {
     /// A holder that is proven dead.
     dead: Option<String>,
     read_at: Option<Instant>,
+    /// The watch has brought news since that read was asked for, so its answer may be the older of the two.
+    read_overtaken: bool,
 }
 
 impl Election {
     pub fn new(me: String, timings: Timings) -> Self {
-        Self { me, timings, seen: Seen::Nothing, revision: 0, renewed: None, dead: None, read_at: None }
+        Self {
+            me,
+            timings,
+            seen: Seen::Nothing,
+            revision: 0,
+            renewed: None,
+            dead: None,
+            read_at: None,
+            read_overtaken: false,
+        }
     }
 
     pub fn lease(&self) -> Option<&Lease> {
@@ -116,6 +127,7 @@ impl Election {
     pub fn watched(&mut self, revision: u64, lease: Option<Lease>, now: Instant) {
         if revision == 0 || revision > self.revision {
             self.revision = self.revision.max(revision);
+            self.read_overtaken |= revision != 0 && self.read_at.is_some();
             self.see(lease, now);
         }
     }
@@ -123,6 +135,10 @@ impl Election {
     /// A live read returned this.
     pub fn read(&mut self, lease: Option<Lease>, now: Instant) {
         self.read_at = None;
+        let is_older = lease.as_ref().map_or(0, Lease::revision) < self.revision;
+        if std::mem::take(&mut self.read_overtaken) && is_older {
+            return;
+        }
         // Not the greater of the two: revisions go back when etcd is restored.
         self.revision = lease.as_ref().map_or(self.revision, Lease::revision);
         self.see(lease, now);
@@ -217,6 +233,21 @@ mod tests {
         let (mut standby, now) = seeing(Some(lease(1, "other", 60)));
         standby.watched(2, None, now);
         assert_eq!(standby.next(now), Step::Wait(Some(now + seconds(60))));
+    }
+
+    #[test]
+    fn a_slow_read_does_not_undo_a_release_that_the_watch_has_shown() {
+        let (mut election, now) = seeing(Some(lease(5, "other", 60)));
+        election.failed(true, now);
+        assert_eq!(election.next(now), Step::Read);
+        election.watched(6, Some(lease(6, "", 60)), now);
+        election.read(Some(lease(5, "other", 60)), now);
+        assert_eq!(election.next(now), Step::Update(lease(6, "", 60)));
+
+        // With no such news, an older revision means that etcd was restored.
+        election.failed(true, now);
+        election.read(Some(lease(2, "other", 60)), now);
+        assert_eq!(election.next(now), Step::Wait(Some(now + seconds(60))));
     }
 
     #[test]
