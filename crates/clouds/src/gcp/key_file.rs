@@ -205,6 +205,7 @@ mod tests {
             ("{ \"a b\": 1, // é \"x\r\n\t\"c\": \"#\" } # end", "{ \"a b\": 1, \r\n\t\"c\": \"#\" } "),
             ("/* a\r\n * b **/ {/**/}\n", "\n {}\n"),
             ("# a\r{}", "\r{}"),
+            ("{\"a\": 1, // last\n}", "{\"a\": 1 \n}"),
         ] {
             assert_eq!(plain_json(&saved(text)).as_deref(), Ok(passed_on));
         }
