@@ -9,6 +9,7 @@ use keyturn_common::api::config::{Authentication, CloudCredential, ClusterVersio
 use keyturn_common::api::operator::ClusterOperator;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::api::{ConfigMap, MetadataOf};
+use keyturn_common::followed::WorkloadKind;
 use keyturn_common::lease::{self, Sighting};
 use keyturn_common::platform::{PlatformFlags, Provider};
 use keyturn_common::shell::Shell;
@@ -62,7 +63,7 @@ impl Inputs {
             cluster_version: Watch::new(client, "").named("version").optional().cache(),
             requests: Watch::new(client, "").first_from_cache().cache_with(counted),
             leases: lease::sightings(client, home),
-            installed: Watch::new(client, home).cache_with(Installed::of),
+            installed: Watch::of_kind(client, &WorkloadKind::Deployment, home).cache_with(Installed::of),
             root: RefCell::default(),
             client: client.clone(),
             flags,

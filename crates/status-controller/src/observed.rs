@@ -4,16 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1 as apps;
 use keyturn_common::api::config::{Authentication, CloudCredential, ClusterVersion};
 use keyturn_common::api::request::{CredentialsRequest, SHARD_LABEL, condition};
-use keyturn_common::api::{Condition, ConfigMap, Meta};
+use keyturn_common::api::{Condition, ConfigMap};
+use keyturn_common::followed::Workload;
 use keyturn_common::lease::{self, Sighting};
 use keyturn_common::mode::{self, Mode, ModeError};
 use keyturn_common::platform::Provider;
 use keyturn_common::{Key, text};
-use kube::Resource;
-use serde::Deserialize;
 
 const LONGEST_CAUSE: usize = 500;
 
@@ -156,37 +154,8 @@ pub struct Installed {
     pub has_old_pods: bool,
 }
 
-#[derive(Default, Deserialize, Resource)]
-#[resource(inherit = apps::Deployment)]
-#[serde(default)]
-pub struct Deployment {
-    metadata: Meta,
-    spec: DeploymentSpec,
-    status: DeploymentStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DeploymentSpec {
-    replicas: u32,
-    template: Template,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Template {
-    metadata: Meta,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DeploymentStatus {
-    replicas: u32,
-    updated_replicas: u32,
-}
-
 impl Installed {
-    pub fn of(Deployment { metadata, spec, status }: Deployment) -> Option<Self> {
+    pub fn of(Workload { metadata, spec, status }: Workload) -> Option<Self> {
         let shard = spec.template.metadata.label(SHARD_LABEL).filter(|shard| !shard.is_empty());
         let lease = match metadata.label("app.kubernetes.io/name").unwrap_or(metadata.name()) {
             "cred-controller" => lease::of_shard(shard),
@@ -195,6 +164,10 @@ impl Installed {
             _ => return None,
         };
         let has_old_pods = status.replicas > status.updated_replicas;
-        (spec.replicas > 0).then_some(Self { deployment: metadata.name().to_owned(), lease, has_old_pods })
+        (spec.replicas > Some(0)).then_some(Self {
+            deployment: metadata.name().to_owned(),
+            lease,
+            has_old_pods,
+        })
     }
 }

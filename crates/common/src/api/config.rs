@@ -86,7 +86,6 @@ views! {
     pub struct GcpStatus {
         #[serde(rename = "projectID")]
         pub project_id: String,
-        pub region: String,
         pub universe_domain: String,
     }
 
