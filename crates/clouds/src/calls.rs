@@ -10,8 +10,8 @@ use keyturn_common::backoff::jitter;
 use keyturn_common::metrics::{self, HistogramVec, IntCounterVec};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::Instrument;
 use tracing::field::Empty;
+use tracing::{Instrument, info_span};
 
 use crate::client::CloudHttp;
 use crate::client::bundle::Bundle;
@@ -52,7 +52,17 @@ impl Calls {
     {
         let mut attempts = 1;
         loop {
-            let span = self.admit(operation).await;
+            let turn = self.pace.lock().turn(Instant::now());
+            if turn > Instant::now() {
+                tokio::time::sleep_until(turn).await;
+            }
+            let span = info_span!(
+                "cloud_call",
+                operation,
+                otel.kind = "client",
+                result = Empty,
+                otel.status_code = Empty
+            );
             let started = Instant::now();
             let result = Box::pin(attempt()).instrument(span.clone()).await;
             let again = span.in_scope(|| self.record(operation, started, result.as_ref().err()));
@@ -61,20 +71,6 @@ impl Calls {
             }
             attempts += 1;
         }
-    }
-
-    async fn admit(&self, operation: &'static str) -> tracing::Span {
-        let turn = self.pace.lock().turn(Instant::now());
-        if turn > Instant::now() {
-            tokio::time::sleep_until(turn).await;
-        }
-        tracing::info_span!(
-            "cloud_call",
-            operation,
-            otel.kind = "client",
-            result = Empty,
-            otel.status_code = Empty
-        )
     }
 
     /// Returns whether the call is to be repeated.

@@ -9,7 +9,7 @@ use http::header::{ACCEPT, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::calls::Calls;
 use crate::client::Effect;
@@ -26,18 +26,29 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn new(effect: Effect, method: Method, url: impl Into<String>) -> Self {
+        Self { effect, method, url: url.into(), headers: Vec::new(), body: Bytes::new() }
+    }
+
     pub fn get(url: impl Into<String>) -> Self {
-        Self::read(Method::GET, url)
+        Self::new(Effect::Read, Method::GET, url)
     }
 
-    /// A call that changes nothing, such as a login.
-    pub fn read(method: Method, url: impl Into<String>) -> Self {
-        Self { effect: Effect::Read, method, url: url.into(), headers: Vec::new(), body: Bytes::new() }
+    /// A POST that changes nothing, such as a login. So a standby may make it too.
+    pub fn ask(url: impl Into<String>) -> Self {
+        Self::new(Effect::Read, Method::POST, url)
     }
 
-    /// A call that only the leader may make.
-    pub fn write(method: Method, url: impl Into<String>) -> Self {
-        Self { effect: Effect::Write, ..Self::read(method, url) }
+    pub fn post(url: impl Into<String>, body: &Value) -> Self {
+        Self::new(Effect::Write, Method::POST, url).json(body)
+    }
+
+    pub fn patch(url: impl Into<String>, body: &Value) -> Self {
+        Self::new(Effect::Write, Method::PATCH, url).json(body)
+    }
+
+    pub fn delete(url: impl Into<String>) -> Self {
+        Self::new(Effect::Write, Method::DELETE, url)
     }
 
     pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
@@ -109,9 +120,17 @@ impl Answer {
 
     /// The body of a success. One of another shape comes from something in between, such as a proxy.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.body).map_err(|_| {
-            Cause::Passing.because(format!("{}: the answer is not the expected JSON", self.operation))
-        })
+        serde_json::from_slice(&self.body).map_err(|_| self.unexpected())
+    }
+
+    /// One member of that body. A missing one reads as null.
+    pub fn member<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let member = self.json::<Map<String, Value>>()?.remove(name).unwrap_or_default();
+        serde_json::from_value(member).map_err(|_| self.unexpected())
+    }
+
+    fn unexpected(&self) -> Failure {
+        Cause::Passing.because(format!("{}: the answer is not the expected JSON", self.operation))
     }
 
     /// The body, or null if it is not JSON. For picking an error's code and message.

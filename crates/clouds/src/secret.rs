@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::ByteString;
 use keyturn_common::api::Meta;
 use keyturn_common::api::request::OWNER_LABEL;
 use keyturn_common::{Key, digest};
@@ -105,14 +106,8 @@ impl PartialEq for Data {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let encoded = BTreeMap::<String, Option<String>>::deserialize(from)?;
-        let decode = |(key, value): (String, Option<String>)| match BASE64_STANDARD
-            .decode(value.unwrap_or_default())
-        {
-            Ok(value) => Ok((key, value)),
-            Err(_) => Err(serde::de::Error::custom(format!("key {key} is not base64"))),
-        };
-        encoded.into_iter().map(decode).collect()
+        let values = BTreeMap::<String, Option<ByteString>>::deserialize(from)?;
+        Ok(values.into_iter().map(|(key, value)| (key, value.unwrap_or_default().0)).collect())
     }
 }
 

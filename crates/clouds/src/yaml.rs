@@ -5,7 +5,8 @@ use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Options};
 
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Cause, Result};
+use crate::values::malformed;
 
 const LARGEST: usize = 512 << 10;
 const DEEPEST: usize = 32;
@@ -17,9 +18,12 @@ const MOST_VALUES: usize = 20_000;
 /// A plain scalar read into a `String` keeps its spelling, so a password such as `0123` survives.
 pub fn parse<T: DeserializeOwned>(key: &str, text: &str) -> Result<T> {
     if text.len() > LARGEST {
-        return Err(Cause::RootMalformed.because(format!("key {key} is larger than 512 KiB")));
+        return Err(malformed(key, "is larger than 512 KiB"));
     }
-    serde_saphyr::from_str_with_options(text, limits()).map_err(|error| explain(key, &error))
+    serde_saphyr::from_str_with_options(text, limits()).map_err(|error| {
+        let place = error.location().map(|at| format!(" (line {}, column {})", at.line(), at.column()));
+        malformed(key, format!("{}{}", problem(&error), place.unwrap_or_default()))
+    })
 }
 
 /// Every string is quoted, since readers differ on what a plain one such as `NO` or `1_0` means.
@@ -46,11 +50,6 @@ fn limits() -> Options {
     };
     options.alias_limits.max_total_replayed_events = MOST_VALUES;
     options
-}
-
-fn explain(key: &str, error: &Error) -> Failure {
-    let place = error.location().map(|at| format!(" (line {}, column {})", at.line(), at.column()));
-    Cause::RootMalformed.because(format!("key {key} {}{}", problem(error), place.unwrap_or_default()))
 }
 
 fn problem(error: &Error) -> &'static str {

@@ -7,7 +7,7 @@ use keyturn_common::text;
 
 use super::session::{Iam, send};
 use super::spec::Spec;
-use crate::failure::{Cause, Result, Tolerate};
+use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::traits::Verdict;
 
 const MINT: &[(&str, &str)] = &[(
@@ -47,9 +47,8 @@ fn actions(table: &[(&str, &str)]) -> Vec<String> {
 
 /// The user whose key makes the call.
 pub async fn caller(iam: &Iam) -> Result<User> {
-    send!(iam.calls, "iam:GetUser", iam.client.get_user())?
-        .user
-        .ok_or_else(|| Cause::Passing.because("iam:GetUser named no user"))
+    let answer = send!(iam.calls, "iam:GetUser", iam.client.get_user())?;
+    answer.user.ok_or_else(|| Cause::Passing.because("iam:GetUser named no user"))
 }
 
 pub async fn verdict(iam: &Iam, region: &str) -> Result<Verdict> {
@@ -66,12 +65,10 @@ pub async fn verdict(iam: &Iam, region: &str) -> Result<Verdict> {
         let (mint, passthrough) = (text::some_of(for_mint, 11), text::some_of(for_passthrough, 10));
         Ok(Verdict::Insufficient(format!("minting lacks {mint}; passthrough lacks {passthrough}; {REMEDY}")))
     };
-    match ask.await {
-        Err(crate::failure::Failure { cause: Cause::Denied, message }) => {
-            Ok(Verdict::Insufficient(format!("{message}; {REMEDY}")))
-        }
-        other => other,
-    }
+    ask.await.or_else(|failure: Failure| match failure.cause {
+        Cause::Denied => Ok(Verdict::Insufficient(format!("{failure}; {REMEDY}"))),
+        _ => Err(failure),
+    })
 }
 
 /// Simulates each statement that allows something, on its own resource.
@@ -88,10 +85,8 @@ pub async fn check_request(iam: &Iam, user: &User, spec: &Spec, region: &str) ->
     if lacking.is_empty() {
         return Ok(());
     }
-    Err(Cause::Denied.because(format!(
-        "root creds are not sufficient: they lack {}; {REMEDY}",
-        text::some_of(lacking, 15)
-    )))
+    let lacking = text::some_of(lacking, 15);
+    Err(Cause::Denied.because(format!("root creds are not sufficient: they lack {lacking}; {REMEDY}")))
 }
 
 async fn denied(

@@ -107,10 +107,8 @@ fn iam_region(region: &str) -> &'static str {
         ("eu-isoe-", "eu-isoe-west-1"),
         ("eusc-", "eusc-de-east-1"),
     ];
-    partitions
-        .into_iter()
-        .find(|(prefix, _)| region.starts_with(prefix))
-        .map_or(DEFAULT_REGION, |(_, iam)| iam)
+    let found = partitions.into_iter().find(|(prefix, _)| region.starts_with(prefix));
+    found.map_or(DEFAULT_REGION, |(_, iam)| iam)
 }
 
 fn credentials(key: &Data) -> Result<Credentials> {
@@ -128,20 +126,14 @@ macro_rules! send {
 pub(super) use send;
 
 pub fn explain<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E, HttpResponse>) -> Failure {
-    match error.raw_response() {
-        Some(answer) => {
-            let pause = answer.headers().get("retry-after").and_then(|seconds| seconds.parse().ok());
-            read_error(answer.status().as_u16(), error.code(), error.message(), pause.unwrap_or(0))
-        }
-        None => unanswered(&error),
+    if let Some(answer) = error.raw_response() {
+        let pause = answer.headers().get("retry-after").and_then(|seconds| seconds.parse().ok());
+        return read_error(answer.status().as_u16(), error.code(), error.message(), pause.unwrap_or(0));
     }
-}
-
-fn unanswered(error: &(dyn Error + 'static)) -> Failure {
-    let mut chain = std::iter::successors(Some(error), |error| (*error).source());
+    let mut chain = std::iter::successors(error.source(), |error| (*error).source());
     match chain.find_map(|error| error.downcast_ref::<client::Failure>()) {
         Some(failure) => failure.clone().into(),
-        None => Cause::Other.because(format!("check the region and endpoints: {}", text::root_cause(error))),
+        None => Cause::Other.because(format!("check the region and endpoints: {}", text::root_cause(&error))),
     }
 }
 
@@ -149,6 +141,7 @@ fn unanswered(error: &(dyn Error + 'static)) -> Failure {
 fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> Failure {
     let code = code.map_or_else(|| format!("HTTP {status}"), str::to_owned);
     let theirs = without_request_ids(message.unwrap_or_default());
+    let throttled = (Cause::Throttled(Duration::from_secs(pause.into())), "AWS is throttling calls");
     let (cause, text) = match code.as_str() {
         "InvalidClientTokenId" | "InvalidAccessKeyId" | "AuthFailure" | "UnrecognizedClientException" => {
             (Cause::Refused, "AWS does not know this access key, or it is inactive")
@@ -166,13 +159,8 @@ fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32
         "LimitExceeded" => (Cause::OverLimit, &*theirs),
         "DeleteConflict" => (Cause::InUse, &*theirs),
         "MalformedPolicyDocument" | "InvalidInput" | "ValidationError" => (Cause::Invalid, &*theirs),
-        code if status == 429
-            || code.contains("Throttl")
-            || code == "RequestLimitExceeded"
-            || code == "TooManyRequestsException" =>
-        {
-            (Cause::Throttled(Duration::from_secs(pause.into())), "AWS is throttling calls")
-        }
+        "RequestLimitExceeded" | "TooManyRequestsException" => throttled,
+        code if status == 429 || code.contains("Throttl") => throttled,
         "ConcurrentModification" | "EntityTemporarilyUnmodifiable" | "IDPCommunicationError" => {
             (Cause::Passing, &*theirs)
         }
@@ -189,11 +177,8 @@ fn without_request_ids(message: &str) -> String {
             word.rsplit([':', '=']).next().unwrap_or(word).trim_matches(|c: char| !c.is_alphanumeric());
         word.len() >= 20 && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
     };
-    message
-        .split_whitespace()
-        .map(|word| if is_id(word) { "..." } else { word })
-        .collect::<Vec<_>>()
-        .join(" ")
+    let words = message.split_whitespace().map(|word| if is_id(word) { "..." } else { word });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 struct Connector(CloudHttp);

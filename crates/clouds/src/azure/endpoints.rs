@@ -58,14 +58,10 @@ impl AzureFlags {
             STACK => stack(&read(&self.stack_file()?)?)?,
             name => Endpoints::of(name),
         };
-        for (flag, url) in [
-            (&self.azure_login_url, Some(&mut endpoints.login)),
-            (&self.azure_management_url, Some(&mut endpoints.management.url)),
-            (&self.azure_graph_url, endpoints.graph.as_mut().map(|graph| &mut graph.url)),
-        ] {
-            if let (Some(flag), Some(url)) = (flag, url) {
-                url.clone_from(flag);
-            }
+        endpoints.login = self.azure_login_url.clone().unwrap_or(endpoints.login);
+        endpoints.management.url = self.azure_management_url.clone().unwrap_or(endpoints.management.url);
+        if let (Some(graph), Some(url)) = (&mut endpoints.graph, &self.azure_graph_url) {
+            graph.url.clone_from(url);
         }
         Ok(endpoints)
     }
@@ -143,12 +139,8 @@ fn stack(json: &[u8]) -> Result<Endpoints> {
     // A Stack that signs in with Entra ID keeps its applications in that cloud's directory.
     let mut clouds = [PUBLIC, GOVERNMENT, CHINA].map(Endpoints::of).into_iter();
     let graph = clouds.find(|cloud| cloud.login == login).and_then(|cloud| cloud.graph);
-    Ok(Endpoints {
-        login,
-        management: Service { url: management, audience },
-        graph,
-        roles_version: "2015-07-01",
-    })
+    let management = Service { url: management, audience };
+    Ok(Endpoints { login, management, graph, roles_version: "2015-07-01" })
 }
 
 #[cfg(test)]

@@ -1,17 +1,16 @@
 //! What Azure's Secrets and `providerSpec` hold. No message quotes a value, since keys get mixed up.
 
-use azure_core::credentials::Secret;
 use keyturn_common::api::request::CredentialsRequest;
 use serde::Deserialize;
 
-use crate::failure::{Cause, Result};
+use crate::failure::{Cause, Result, Tolerate};
 use crate::secret::Data;
 use crate::spec::{self, USUAL_TOKEN_PATH, null_as_default};
 use crate::values;
 
-const CLIENT_ID: &str = "azure_client_id";
-const CLIENT_SECRET: &str = "azure_client_secret";
-const TENANT_ID: &str = "azure_tenant_id";
+pub const CLIENT_ID: &str = "azure_client_id";
+pub const CLIENT_SECRET: &str = "azure_client_secret";
+pub const TENANT_ID: &str = "azure_tenant_id";
 pub const SUBSCRIPTION_ID: &str = "azure_subscription_id";
 const REGION: &str = "azure_region";
 pub const TOKEN_FILE: &str = "azure_federated_token_file";
@@ -38,38 +37,13 @@ fn flaw(key: &str, value: &str) -> Option<String> {
 /// What a target holds in passthrough mode.
 pub fn with_secret(root: &Data) -> Result<Data> {
     let value = |key: &'static str| {
-        let value = match root.required(key) {
-            Err(failure) if failure.cause == Cause::RootIncomplete && OPTIONAL.contains(&key) => {
-                String::new()
-            }
-            found => found?,
+        let value = match OPTIONAL.contains(&key) {
+            true => root.required(key).unless(Cause::RootIncomplete)?.unwrap_or_default(),
+            false => root.required(key)?,
         };
         flaw(key, &value).map_or(Ok((key, value)), |flaw| Err(values::malformed(key, flaw)))
     };
     REQUIRED.into_iter().chain(OPTIONAL).map(value).collect()
-}
-
-/// An application, and how it proves who it is.
-pub struct Principal {
-    pub tenant: String,
-    pub client: String,
-    pub proof: Proof,
-}
-
-pub enum Proof {
-    Secret(Secret),
-    /// A ServiceAccount's.
-    Token(Secret),
-}
-
-impl Principal {
-    pub fn of(data: &Data, proof: Proof) -> Result<Self> {
-        Ok(Self { tenant: data.required(TENANT_ID)?, client: data.required(CLIENT_ID)?, proof })
-    }
-
-    pub fn of_root(root: &Data) -> Result<Self> {
-        Self::of(root, Proof::Secret(root.required(CLIENT_SECRET)?.into()))
-    }
 }
 
 /// The fields that name a workload identity. Roles and permissions are for whoever creates that identity.
@@ -86,39 +60,30 @@ pub struct Spec {
     region: String,
 }
 
-impl Spec {
-    pub fn of(request: &CredentialsRequest) -> Result<Self> {
-        spec::parse(request)
+/// What a target holds in token mode, or `None` if no identity is named.
+pub fn with_token_file(request: &CredentialsRequest) -> Result<Option<Data>> {
+    let spec: Spec = spec::parse(request)?;
+    let identity = [
+        ("providerSpec.azureClientID", CLIENT_ID, spec.client.trim()),
+        ("providerSpec.azureTenantID", TENANT_ID, spec.tenant.trim()),
+        ("providerSpec.azureSubscriptionID", SUBSCRIPTION_ID, spec.subscription.trim()),
+        ("providerSpec.azureRegion", REGION, spec.region.trim()),
+    ];
+    let empty: Vec<_> =
+        identity.iter().filter(|(.., value)| value.is_empty()).map(|(field, ..)| *field).collect();
+    if empty.len() == identity.len() {
+        return Ok(None);
     }
-
-    /// What a target holds in token mode, or `None` if no identity is named.
-    pub fn with_token_file(&self, path: &str) -> Result<Option<Data>> {
-        let identity = [
-            ("providerSpec.azureClientID", CLIENT_ID, self.client.trim()),
-            ("providerSpec.azureTenantID", TENANT_ID, self.tenant.trim()),
-            ("providerSpec.azureSubscriptionID", SUBSCRIPTION_ID, self.subscription.trim()),
-            ("providerSpec.azureRegion", REGION, self.region.trim()),
-        ];
-        let empty: Vec<_> =
-            identity.iter().filter(|(.., value)| value.is_empty()).map(|(field, ..)| *field).collect();
-        if empty.len() == identity.len() {
-            return Ok(None);
-        }
-        if !empty.is_empty() {
-            return Err(Cause::Invalid.because(format!("workload identity also needs {}", empty.join(", "))));
-        }
-        let path = Some(path.trim()).filter(|path| !path.is_empty()).unwrap_or(USUAL_TOKEN_PATH);
-        let checked = |(field, key, value)| match flaw(key, value) {
-            Some(flaw) => Err(Cause::Invalid.because(format!("spec.{field} {flaw}"))),
-            None => Ok((key, value)),
-        };
-        identity
-            .into_iter()
-            .chain([("cloudTokenPath", TOKEN_FILE, path)])
-            .map(checked)
-            .collect::<Result<_>>()
-            .map(Some)
+    if !empty.is_empty() {
+        return Err(Cause::Invalid.because(format!("workload identity also needs {}", empty.join(", "))));
     }
+    let path = request.spec.cloud_token_path.trim();
+    let file = ("cloudTokenPath", TOKEN_FILE, if path.is_empty() { USUAL_TOKEN_PATH } else { path });
+    let checked = |(field, key, value)| match flaw(key, value) {
+        Some(flaw) => Err(Cause::Invalid.because(format!("spec.{field} {flaw}"))),
+        None => Ok((key, value)),
+    };
+    identity.into_iter().chain([file]).map(checked).collect::<Result<_>>().map(Some)
 }
 
 #[cfg(test)]
@@ -135,7 +100,9 @@ mod tests {
     }
 
     fn token_form(spec: Value, path: &str) -> Result<Option<Data>> {
-        Spec::of(&crate::fixtures::request_with(spec))?.with_token_file(path)
+        let mut request = crate::fixtures::request_with(spec);
+        request.spec.cloud_token_path = path.into();
+        with_token_file(&request)
     }
 
     #[test]

@@ -5,13 +5,12 @@
 
 use std::fmt;
 
-use azure_core::credentials::Secret;
-use http::Method;
 use keyturn_common::api::request::CredentialsRequest;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::endpoints::{Endpoints, Service};
-use super::forms::{Principal, SUBSCRIPTION_ID};
+use super::forms::{CLIENT_ID, SUBSCRIPTION_ID};
 use super::{entra, refusal};
 use crate::calls::Calls;
 use crate::failure::{Cause, Result, Tolerate};
@@ -36,13 +35,7 @@ struct Item {
     app_id: String,
     #[serde(deserialize_with = "null_as_default")]
     display_name: String,
-    properties: Properties,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Properties {
-    principal_id: String,
+    properties: serde_json::Value,
 }
 
 impl fmt::Display for Leftover {
@@ -57,29 +50,28 @@ impl Leftover {
         Some(Self { name: status_field(request, "name")?, app_id: status_field(request, "appID") })
     }
 
-    pub async fn remove(&self, calls: &Calls, endpoints: &Endpoints, root: &Data) -> Result<()> {
-        let no_graph = || {
-            Cause::Invalid.because("this Azure Stack has no Microsoft Graph; delete the application by hand")
+    pub async fn remove<'a>(&self, calls: &Calls, endpoints: &'a Endpoints, root: &Data) -> Result<()> {
+        let open = |service: &'a Service| async move {
+            let token = entra::token(calls, &endpoints.login, &service.audience, root, None).await?;
+            Result::<_>::Ok(Session { calls, url: &service.url, token })
         };
-        let principal = Principal::of_root(root)?;
-        let open = |service| Session::open(calls, &endpoints.login, &principal, service);
-        let graph = open(endpoints.graph.as_ref().ok_or_else(no_graph)?).await?;
+        let no_graph = "this Azure Stack has no Microsoft Graph; delete the application by hand";
+        let graph = open(endpoints.graph.as_ref().ok_or_else(|| Cause::Invalid.because(no_graph))?).await?;
         let filter =
             self.app_id.as_ref().map_or_else(|| equals("displayName", &self.name), |id| equals("appId", id));
-        let found = graph.list("graph:ListApplications", graph.get("/v1.0/applications", &filter)).await?;
-        let Some(application) = self.choose(found, &principal.client)? else { return Ok(()) };
+        let found = graph.list("graph:ListApplications", "/v1.0/applications", &filter).await?;
+        let Some(application) = self.choose(found, &root.required(CLIENT_ID)?)? else { return Ok(()) };
 
-        let of_application = graph.get("/v1.0/servicePrincipals", &equals("appId", &application.app_id));
-        let principals = graph.list("graph:ListServicePrincipals", of_application).await?;
+        let (filter, subscription) = (equals("appId", &application.app_id), root.required(SUBSCRIPTION_ID)?);
+        let principals =
+            graph.list("graph:ListServicePrincipals", "/v1.0/servicePrincipals", &filter).await?;
         for principal in principals.iter().filter(|found| found.app_id == application.app_id) {
             let management = open(&endpoints.management).await?;
-            unassign(&management, endpoints.roles_version, &root.required(SUBSCRIPTION_ID)?, &principal.id)
-                .await?;
+            management.unassign(endpoints.roles_version, &subscription, &principal.id).await?;
         }
         // The service principal goes with it.
-        graph
-            .delete("graph:DeleteApplication", &format!("/v1.0/applications/{}", segment(&application.id)))
-            .await
+        let path = format!("/v1.0/applications/{}", segment(&application.id));
+        graph.delete("graph:DeleteApplication", &path).await
     }
 
     /// The one application that is surely the request's, and not the root's own.
@@ -98,25 +90,6 @@ impl Leftover {
     }
 }
 
-async fn unassign(
-    management: &Session<'_>,
-    version: &str,
-    subscription: &str,
-    principal: &str,
-) -> Result<()> {
-    let all = format!("/subscriptions/{}{ASSIGNMENTS}?api-version={version}", segment(subscription));
-    let found = management
-        .list("arm:ListRoleAssignments", management.get(&all, &equals("principalId", principal)))
-        .await?;
-    for assignment in found.iter().filter(|found| found.properties.principal_id == principal) {
-        let segments: Vec<_> =
-            assignment.id.split('/').filter(|part| !part.is_empty()).map(segment).collect();
-        let path = format!("/{}?api-version={version}", segments.join("/"));
-        management.delete("arm:DeleteRoleAssignment", &path).await?;
-    }
-    Ok(())
-}
-
 /// An OData filter.
 fn equals(field: &str, text: &str) -> String {
     format!("{field} eq '{}'", text.replace('\'', "''"))
@@ -125,53 +98,47 @@ fn equals(field: &str, text: &str) -> String {
 struct Session<'a> {
     calls: &'a Calls,
     url: &'a str,
-    token: Secret,
+    token: SecretString,
 }
 
-impl<'a> Session<'a> {
-    async fn open(
-        calls: &'a Calls,
-        login: &str,
-        principal: &Principal,
-        service: &'a Service,
-    ) -> Result<Self> {
-        Ok(Self {
-            calls,
-            url: &service.url,
-            token: entra::token(calls, login, principal, &service.audience).await?,
-        })
-    }
-
-    fn get(&self, path: &str, filter: &str) -> Request {
-        Request::get(format!("{}{path}", self.url)).query("$filter", filter)
+impl Session<'_> {
+    async fn unassign(&self, version: &str, subscription: &str, principal: &str) -> Result<()> {
+        let all = format!("/subscriptions/{}{ASSIGNMENTS}?api-version={version}", segment(subscription));
+        let found = self.list("arm:ListRoleAssignments", &all, &equals("principalId", principal)).await?;
+        for assignment in found.iter().filter(|found| found.properties["principalId"] == principal) {
+            let segments: Vec<_> =
+                assignment.id.split('/').filter(|part| !part.is_empty()).map(segment).collect();
+            let path = format!("/{}?api-version={version}", segments.join("/"));
+            self.delete("arm:DeleteRoleAssignment", &path).await?;
+        }
+        Ok(())
     }
 
     async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
-        request.bearer(self.token.secret()).send(self.calls, operation, refusal::of_service).await
+        request.bearer(self.token.expose_secret()).send(self.calls, operation, refusal::of_service).await
     }
 
-    async fn list(&self, operation: &'static str, mut request: Request) -> Result<Vec<Item>> {
+    async fn list(&self, operation: &'static str, path: &str, filter: &str) -> Result<Vec<Item>> {
         #[derive(Deserialize)]
         struct Page {
             value: Vec<Item>,
             #[serde(rename = "nextLink", alias = "@odata.nextLink")]
             next: Option<String>,
         }
+        let mut request = Request::get(format!("{}{path}", self.url)).query("$filter", filter);
         let mut items = Vec::new();
         for _ in 0..MOST_PAGES {
             let page: Page = self.send(operation, request).await?.json()?;
             items.extend(page.value);
             let Some(link) = page.next.filter(|link| !link.is_empty()) else { return Ok(items) };
-            let next = next_page(self.url, &link);
-            request = Request::get(next.ok_or_else(|| {
-                Cause::Passing.because(format!("{operation}: the next page has no valid URL"))
-            })?);
+            let invalid = || Cause::Passing.because(format!("{operation}: the next page has no valid URL"));
+            request = Request::get(next_page(self.url, &link).ok_or_else(invalid)?);
         }
         Err(Cause::Other.because(format!("{operation}: the list has more than {MOST_PAGES} pages")))
     }
 
     async fn delete(&self, operation: &'static str, path: &str) -> Result<()> {
-        let request = Request::write(Method::DELETE, format!("{}{path}", self.url));
+        let request = Request::delete(format!("{}{path}", self.url));
         self.send(operation, request).await.unless(Cause::NotFound).map(drop)
     }
 }

@@ -11,11 +11,11 @@ use keyturn_common::api::request::CredentialsRequest;
 
 pub use self::endpoints::AzureFlags;
 use self::endpoints::Endpoints;
-use self::forms::{Principal, Proof, Spec};
 use self::leftovers::Leftover;
 use crate::calls::Calls;
 use crate::failure::{Cause, Result};
 use crate::secret::Data;
+use crate::spec;
 use crate::traits::{Cluster, Platform, Tokens};
 
 pub struct Azure {
@@ -26,11 +26,8 @@ pub struct Azure {
 
 impl Azure {
     pub fn new(cluster: Cluster, flags: &AzureFlags, calls: Calls) -> Self {
-        Self {
-            cloud_name: cluster.infrastructure.platform_status.azure.cloud_name,
-            flags: flags.clone(),
-            calls,
-        }
+        let cloud_name = cluster.infrastructure.platform_status.azure.cloud_name;
+        Self { cloud_name, flags: flags.clone(), calls }
     }
 
     /// Worked out for each use, so that Azure Stack's file can be mended without a restart.
@@ -38,9 +35,9 @@ impl Azure {
         self.flags.endpoints(&self.cloud_name)
     }
 
-    async fn sign_in(&self, principal: &Principal) -> Result<()> {
-        let endpoints = self.endpoints()?;
-        entra::token(&self.calls, &endpoints.login, principal, &endpoints.management.audience).await.map(drop)
+    async fn sign_in(&self, data: &Data, assertion: Option<&str>) -> Result<()> {
+        let Endpoints { login, management, .. } = self.endpoints()?;
+        entra::token(&self.calls, &login, &management.audience, data, assertion).await.map(drop)
     }
 }
 
@@ -51,7 +48,7 @@ impl Platform for Azure {
     }
 
     fn check_spec(&self, request: &CredentialsRequest) -> Result<()> {
-        Spec::of(request).map(drop)
+        spec::parse::<forms::Spec>(request).map(drop)
     }
 
     fn passthrough(&self, root: &Data) -> Result<Data> {
@@ -59,7 +56,7 @@ impl Platform for Azure {
     }
 
     async fn verify(&self, root: &Data) -> Result<()> {
-        self.sign_in(&Principal::of_root(root)?).await
+        self.sign_in(root, None).await
     }
 
     fn has_leftovers(&self, request: &CredentialsRequest) -> bool {
@@ -80,7 +77,7 @@ impl Platform for Azure {
 #[async_trait]
 impl Tokens for Azure {
     fn secret(&self, request: &CredentialsRequest) -> Result<Option<Data>> {
-        Spec::of(request)?.with_token_file(&request.spec.cloud_token_path)
+        forms::with_token_file(request)
     }
 
     fn is_token_form(&self, data: &Data) -> bool {
@@ -90,6 +87,6 @@ impl Tokens for Azure {
     async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
         let data =
             self.secret(request)?.ok_or_else(|| Cause::Invalid.because("the request names no identity"))?;
-        self.sign_in(&Principal::of(&data, Proof::Token(token.to_owned().into()))?).await
+        self.sign_in(&data, Some(token)).await
     }
 }

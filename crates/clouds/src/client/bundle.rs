@@ -1,6 +1,5 @@
 //! PEM bundles of CA certificates.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use rustls::RootCertStore;
@@ -10,14 +9,8 @@ use rustls::pki_types::pem::PemObject;
 /// Ten times the usual system bundle.
 pub const LARGEST: usize = 4 << 20;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Bundle(Arc<[CertificateDer<'static>]>);
-
-impl Hash for Bundle {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.iter().for_each(|certificate| certificate.as_ref().hash(state));
-    }
-}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadBundle {

@@ -20,55 +20,47 @@ pub struct BundleFile {
     path: PathBuf,
     touched: Arc<Notify>,
     watcher: Option<RecommendedWatcher>,
-    folders: Vec<PathBuf>,
 }
 
 impl BundleFile {
     pub fn new(path: &Path) -> Self {
-        let touched = Arc::new(Notify::new());
-        let signal = touched.clone();
-        let handler = move |event: notify::Result<notify::Event>| {
-            if !event.is_ok_and(|event| event.kind.is_access()) {
-                signal.notify_one();
-            }
-        };
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Self { path, touched, watcher: notify::recommended_watcher(handler).ok(), folders: Vec::new() }
+        Self { path, touched: Arc::default(), watcher: None }
     }
 
     /// The contents, up to one byte past the largest bundle, or `None` if there is no such file.
     pub fn read(&mut self) -> std::io::Result<Option<Vec<u8>>> {
-        self.rewatch();
+        self.watcher = self.watch();
+        let file = match std::fs::File::open(&self.path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
         let mut contents = Vec::new();
-        match std::fs::File::open(&self.path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            opened => opened?
-                .take(super::bundle::LARGEST as u64 + 1)
-                .read_to_end(&mut contents)
-                .map(|_| Some(contents)),
-        }
+        file.take(super::bundle::LARGEST as u64 + 1).read_to_end(&mut contents)?;
+        Ok(Some(contents))
     }
 
     /// Waits until the file may have changed since the last read.
     pub async fn touched(&self) {
-        let longest = if self.folders.is_empty() { WITHOUT_WATCH } else { FALLBACK };
+        let longest = if self.watcher.is_none() { WITHOUT_WATCH } else { FALLBACK };
         let _ = tokio::time::timeout(longest, self.touched.notified()).await;
         tokio::time::sleep(SETTLE).await;
     }
 
-    /// Watches the nearest folder that exists, and the one that a symlink leads to.
-    fn rewatch(&mut self) {
-        let Some(watcher) = &mut self.watcher else { return };
-        for folder in self.folders.drain(..) {
-            // The folder may be gone.
-            let _ = watcher.unwatch(&folder);
-        }
-        let nearest = self.path.ancestors().skip(1).find(|folder| folder.is_dir()).map(Path::to_owned);
-        let real = self.path.canonicalize().ok().and_then(|file| Some(file.parent()?.to_owned()));
-        for folder in nearest.into_iter().chain(real) {
-            if watcher.watch(&folder, RecursiveMode::NonRecursive).is_ok() {
-                self.folders.push(folder);
+    /// Watches the nearest folder that exists, and the one that a symlink leads to. `None` if neither can be watched.
+    fn watch(&self) -> Option<RecommendedWatcher> {
+        let touched = self.touched.clone();
+        let handler = move |event: notify::Result<notify::Event>| {
+            if !event.is_ok_and(|event| event.kind.is_access()) {
+                touched.notify_one();
             }
-        }
+        };
+        let mut watcher = notify::recommended_watcher(handler).ok()?;
+        let nearest = self.path.ancestors().skip(1).find(|folder| folder.is_dir());
+        let real = self.path.canonicalize().ok();
+        let folders = nearest.into_iter().chain(real.as_deref().and_then(Path::parent));
+        let watched =
+            folders.filter(|folder| watcher.watch(folder, RecursiveMode::NonRecursive).is_ok()).count();
+        (watched > 0).then_some(watcher)
     }
 }

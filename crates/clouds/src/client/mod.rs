@@ -19,6 +19,7 @@ use keyturn_common::text;
 use keyturn_common::watch::Changes;
 use parking_lot::Mutex;
 use rustls::RootCertStore;
+use rustls::crypto::aws_lc_rs::default_provider;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
@@ -68,39 +69,35 @@ pub struct Route {
 
 #[derive(Clone)]
 pub struct CloudHttp {
-    shared: Arc<Shared>,
-    extra: Bundle,
-}
-
-struct Shared {
     gate: Gate,
-    current: Mutex<(Route, HashMap<Bundle, reqwest::Client>)>,
+    /// The route, and its client for each extra bundle.
+    current: Arc<Mutex<(Route, HashMap<Bundle, reqwest::Client>)>>,
     changed: watch::Sender<()>,
+    extra: Bundle,
 }
 
 impl CloudHttp {
     pub fn new(gate: Gate) -> Self {
-        let shared = Shared { gate, current: Mutex::default(), changed: watch::Sender::new(()) };
-        Self { shared: Arc::new(shared), extra: Bundle::default() }
+        Self { gate, current: Arc::default(), changed: watch::Sender::new(()), extra: Bundle::default() }
     }
 
     /// The same client, trusting one more bundle, such as the one that comes with a root credential.
     pub fn trusting(&self, extra: Bundle) -> Self {
-        Self { shared: self.shared.clone(), extra }
+        Self { extra, ..self.clone() }
     }
 
     /// Applies to the next call. Pooled connections are dropped, so a removed CA stops working at once.
     pub fn set_route(&self, route: Route) {
-        let mut current = self.shared.current.lock();
+        let mut current = self.current.lock();
         if current.0 != route {
             *current = (route, HashMap::new());
-            self.shared.changed.send_replace(());
+            self.changed.send_replace(());
         }
     }
 
     /// Signals each later change of trust or proxy.
     pub fn changes(&self) -> Changes {
-        self.shared.changed.subscribe().into()
+        self.changed.subscribe().into()
     }
 
     pub async fn send(
@@ -119,7 +116,7 @@ impl CloudHttp {
         };
         match effect {
             Effect::Read => exchange.await,
-            Effect::Write => self.shared.gate.write(exchange).await.map_err(|_| Failure::NotLeader)?,
+            Effect::Write => self.gate.write(exchange).await.map_err(|_| Failure::NotLeader)?,
         }
     }
 
@@ -137,13 +134,13 @@ impl CloudHttp {
 
     async fn connect_to_first_hop(&self, uri: &http::Uri) -> Option<TcpStream> {
         let url = url::Url::parse(&uri.to_string()).ok()?;
-        let hop = self.shared.current.lock().0.proxies.router().ok()?.proxy_for(&url).unwrap_or(url);
+        let hop = self.current.lock().0.proxies.router().ok()?(&url).unwrap_or(url);
         let address = format!("{}:{}", hop.host_str()?, hop.port_or_known_default()?);
         tokio::time::timeout(SECOND_LOOK, TcpStream::connect(address)).await.ok()?.ok()
     }
 
     fn client(&self) -> Result<reqwest::Client, String> {
-        let (route, clients) = &mut *self.shared.current.lock();
+        let (route, clients) = &mut *self.current.lock();
         if let Some(client) = clients.get(&self.extra) {
             return Ok(client.clone());
         }
@@ -158,20 +155,17 @@ impl CloudHttp {
 
 fn build(route: &Route, extra: &Bundle) -> Result<reqwest::Client, String> {
     let mut roots = SYSTEM_ROOTS.clone();
-    roots.add_parsable_certificates(
-        route.bundles.iter().chain([extra]).flat_map(Bundle::certificates).cloned(),
-    );
-    let tls =
-        rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-    let router = route.proxies.router()?;
+    let certificates = route.bundles.iter().chain([extra]).flat_map(Bundle::certificates);
+    roots.add_parsable_certificates(certificates.cloned());
+    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
         .no_proxy()
-        .proxy(reqwest::Proxy::custom(move |url| router.proxy_for(url)))
+        .proxy(reqwest::Proxy::custom(route.proxies.router()?))
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_DEADLINE)
@@ -194,10 +188,7 @@ async fn exchange(
             return Err("the answer is larger than 16 MiB".into());
         }
     }
-    let mut response = http::Response::new(Bytes::from(body));
-    *response.status_mut() = answer.status();
-    *response.headers_mut() = std::mem::take(answer.headers_mut());
-    Ok(response)
+    Ok(http::Response::from(answer).map(|_| body.into()))
 }
 
 /// hyper's connector has no public error types, only these texts.

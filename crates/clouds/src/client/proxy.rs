@@ -30,85 +30,53 @@ impl Proxies {
         (!https.is_empty() || !http.is_empty()).then_some(Self { https, http, no_proxy })
     }
 
-    /// A proxy URL that cannot be read is an error: going around the proxy is not what the admin meant.
-    pub(super) fn router(&self) -> Result<Router, String> {
-        let parse = |text: &str, name: &str| match text.trim() {
-            "" => Ok(None),
-            text => {
-                Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") })
-                    .ok()
-                    .filter(|url| matches!(url.scheme(), "http" | "https"))
-                    .map(Some)
-                    .ok_or_else(|| format!("the {name} proxy setting is not an http:// or https:// URL"))
-            }
-        };
-        let exempt = self.no_proxy.split([',', ' ', '\n', '\t']).filter_map(Exemption::parse).collect();
-        Ok(Router { https: parse(&self.https, "HTTPS")?, http: parse(&self.http, "HTTP")?, exempt })
+    /// Gives the proxy for a URL. One that cannot be read is an error: going around it is not what the admin meant.
+    pub(super) fn router(&self) -> Result<impl Fn(&Url) -> Option<Url> + use<>, String> {
+        let (https, http) = (parse(&self.https, "HTTPS")?, parse(&self.http, "HTTP")?);
+        let no_proxy = self.no_proxy.to_ascii_lowercase();
+        Ok(move |url: &Url| {
+            let proxy = if url.scheme() == "https" { &https } else { &http };
+            let mut entries = no_proxy.split([',', ' ', '\n', '\t']);
+            proxy.clone().filter(|_| !entries.any(|entry| exempts(entry.trim(), url)))
+        })
     }
 }
 
-pub(super) struct Router {
-    https: Option<Url>,
-    http: Option<Url>,
-    exempt: Vec<Exemption>,
+fn parse(setting: &str, name: &str) -> Result<Option<Url>, String> {
+    let url = match setting.trim() {
+        "" => return Ok(None),
+        text if text.contains("://") => Url::parse(text),
+        text => Url::parse(&format!("http://{text}")),
+    };
+    let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.map(Some).ok_or_else(|| format!("the {name} proxy setting is not an http:// or https:// URL"))
 }
 
-impl Router {
-    pub fn proxy_for(&self, url: &Url) -> Option<Url> {
-        let proxy = if url.scheme() == "https" { &self.https } else { &self.http };
-        proxy.clone().filter(|_| !self.exempt.iter().any(|exemption| exemption.covers(url)))
+/// Whether one entry of `NO_PROXY` covers the URL. One that cannot be read covers nothing.
+fn exempts(entry: &str, url: &Url) -> bool {
+    let hosts = match entry.rsplit_once(':').filter(|_| network(entry).is_none()) {
+        Some((hosts, port)) if port.parse().ok() == url.port_or_known_default() => hosts,
+        Some(_) => return false,
+        None => entry,
+    };
+    match (network(hosts), url.host()) {
+        _ if hosts == "*" => true,
+        (Some(network), Some(Host::Ipv4(address))) => network.contains(&IpAddr::from(address)),
+        (Some(network), Some(Host::Ipv6(address))) => network.contains(&IpAddr::from(address)),
+        (None, Some(Host::Domain(host))) => is_in_domain(host.trim_end_matches('.'), hosts),
+        _ => false,
     }
 }
 
-struct Exemption {
-    hosts: Hosts,
-    port: Option<u16>,
+fn network(text: &str) -> Option<IpNet> {
+    let text = text.trim_matches(['[', ']']);
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
-enum Hosts {
-    All,
-    Network(IpNet),
-    /// `example.com` covers itself and its subdomains; `.example.com` only those.
-    Domain {
-        name: String,
-        itself: bool,
-    },
-}
-
-impl Exemption {
-    fn parse(entry: &str) -> Option<Self> {
-        let entry = entry.trim().to_ascii_lowercase();
-        let network = |text: &str| {
-            let text = text.trim_matches(['[', ']']);
-            text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-        };
-        let (host, port) = match entry.rsplit_once(':').filter(|_| network(&entry).is_none()) {
-            Some((host, port)) => (host, Some(port.parse().ok()?)),
-            None => (entry.as_str(), None),
-        };
-        let name = host.trim_start_matches('*').trim_matches('.');
-        let hosts = match network(host) {
-            Some(network) => Hosts::Network(network),
-            None if host == "*" => Hosts::All,
-            None if name.is_empty() => return None,
-            None => Hosts::Domain { name: name.to_owned(), itself: !host.starts_with(['.', '*']) },
-        };
-        Some(Self { hosts, port })
-    }
-
-    fn covers(&self, url: &Url) -> bool {
-        let host_matches = match (&self.hosts, url.host()) {
-            (Hosts::All, _) => true,
-            (Hosts::Network(network), Some(Host::Ipv4(address))) => network.contains(&IpAddr::from(address)),
-            (Hosts::Network(network), Some(Host::Ipv6(address))) => network.contains(&IpAddr::from(address)),
-            (Hosts::Domain { name, itself }, Some(Host::Domain(host))) => host
-                .trim_end_matches('.')
-                .strip_suffix(name.as_str())
-                .is_some_and(|rest| rest.ends_with('.') || (*itself && rest.is_empty())),
-            _ => false,
-        };
-        host_matches && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
-    }
+/// `example.com` covers itself and its subdomains; `.example.com` only those.
+fn is_in_domain(host: &str, domain: &str) -> bool {
+    let name = domain.trim_start_matches('*').trim_matches('.');
+    host.ends_with(&format!(".{name}")) || host == name && !domain.starts_with(['.', '*'])
 }
 
 #[cfg(test)]
@@ -121,7 +89,7 @@ mod tests {
     fn is_direct(no_proxy: &str, url: &str) -> bool {
         let proxies =
             Proxies { https: "user:pw@proxy:3128".into(), no_proxy: no_proxy.into(), ..Default::default() };
-        proxies.router().unwrap().proxy_for(&url.parse().unwrap()).is_none()
+        proxies.router().unwrap()(&url.parse().unwrap()).is_none()
     }
 
     #[test]

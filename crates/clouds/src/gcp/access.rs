@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use http::Method;
 use keyturn_common::text;
 use serde_json::{Value, json};
 
 use super::session::Session;
 use super::spec::{Names, Spec};
-use crate::failure::{Cause, Result, Tolerate};
+use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::http::{Request, segment};
 use crate::traits::Verdict;
 
@@ -38,10 +37,8 @@ fn service_of(permission: &str) -> &str {
 }
 
 fn strings(list: &Value, pointer: &str) -> impl Iterator<Item = String> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(move |item| Some(item.pointer(pointer)?.as_str()?.to_owned()))
+    let items = list.as_array().into_iter().flatten();
+    items.filter_map(move |item| Some(item.pointer(pointer)?.as_str()?.to_owned()))
 }
 
 impl Session<'_> {
@@ -54,16 +51,13 @@ impl Session<'_> {
         let verdict = async {
             let lacking = self.lacking(&[&TO_PASS_THROUGH[..], &TO_MINT].concat()).await?;
             if lacking.iter().any(|permission| TO_PASS_THROUGH.contains(permission)) {
-                return Err(Cause::Denied.because(format!(
-                    "in project {} it lacks {}",
-                    self.project,
-                    lacking.join(", ")
-                )));
+                let (project, lacking) = (self.project, lacking.join(", "));
+                return Ok(Verdict::Insufficient(format!("in project {project} it lacks {lacking}")));
             }
             self.check_services(&TO_PASS_THROUGH.map(service_of).into()).await?;
             Ok(if lacking.is_empty() { Verdict::Mint } else { Verdict::Passthrough })
         };
-        verdict.await.or_else(|failure| match failure.cause {
+        verdict.await.or_else(|failure: Failure| match failure.cause {
             Cause::Denied | Cause::Insufficient => Ok(Verdict::Insufficient(failure.message)),
             _ => Err(failure),
         })
@@ -90,11 +84,8 @@ impl Session<'_> {
         if lacking.is_empty() {
             return Ok(());
         }
-        let lacking = text::some_of(lacking, 12);
-        Err(Cause::Denied.because(format!(
-            "in project {} root Secret kube-system/gcp-credentials lacks {lacking}",
-            self.project
-        )))
+        let lacks = format!("root Secret kube-system/gcp-credentials lacks {}", text::some_of(lacking, 12));
+        Err(Cause::Denied.because(format!("in project {} {lacks}", self.project)))
     }
 
     async fn permissions_of(&self, role: &str) -> Result<Names> {
@@ -106,14 +97,11 @@ impl Session<'_> {
     }
 
     async fn lacking<'a>(&self, permissions: &[&'a str]) -> Result<Vec<&'a str>> {
+        let url = self.project_url("cloudresourcemanager", ":testIamPermissions");
         let mut lacking = Vec::new();
         for batch in permissions.chunks(100) {
-            let request =
-                Request::read(Method::POST, self.project_url("cloudresourcemanager", ":testIamPermissions"));
-            let answer: Value = self
-                .send("projects.testIamPermissions", request.json(&json!({"permissions": batch})))
-                .await?
-                .json()?;
+            let request = Request::ask(&url).json(&json!({"permissions": batch}));
+            let answer: Value = self.send("projects.testIamPermissions", request).await?.json()?;
             let held: Names = strings(&answer["permissions"], "").collect();
             lacking.extend(batch.iter().filter(|permission| !held.contains(**permission)));
         }
@@ -132,18 +120,12 @@ impl Session<'_> {
     }
 
     async fn enabled_services(&self) -> Result<Names> {
-        let project: Value = self
-            .send("projects.get", Request::get(self.project_url("cloudresourcemanager", "")))
-            .await?
-            .json()?;
+        let get = Request::get(self.project_url("cloudresourcemanager", ""));
+        let project: Value = self.send("projects.get", get).await?.json()?;
         let number = project["projectNumber"].as_str().unwrap_or(self.project);
         let url = self.url("serviceusage", &format!("projects/{}/services", segment(number)));
-        let page = |token: &str| {
-            Request::get(&url)
-                .query("filter", "state:ENABLED")
-                .query("pageSize", "200")
-                .query("pageToken", token)
-        };
+        let list = || Request::get(&url).query("filter", "state:ENABLED").query("pageSize", "200");
+        let page = |token: &str| list().query("pageToken", token);
         let names = self.list("services.list", page, "services", "/config/name").await?;
         Ok(names.iter().filter_map(|name| name.split('.').next()).map(str::to_owned).collect())
     }
@@ -151,7 +133,7 @@ impl Session<'_> {
     async fn testable(&self) -> Result<Names> {
         let resource = format!("//cloudresourcemanager.googleapis.com/projects/{}", self.project);
         let page = |token: &str| {
-            Request::read(Method::POST, self.url("iam", "permissions:queryTestablePermissions"))
+            Request::ask(self.url("iam", "permissions:queryTestablePermissions"))
                 .json(&json!({"fullResourceName": resource, "pageSize": 1000, "pageToken": token}))
         };
         self.list("permissions.queryTestablePermissions", page, "permissions", "/name").await

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::Method;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -21,14 +20,11 @@ const ACCOUNT_SHOWS_WITHIN: Duration = Duration::from_secs(120);
 /// Short, since a rotation waits this long for a new key that someone else has deleted.
 const KEY_SHOWS_WITHIN: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Account {
-    #[serde(default)]
     pub display_name: String,
-    #[serde(default)]
     pub description: String,
-    #[serde(default)]
     pub disabled: bool,
 }
 
@@ -73,27 +69,28 @@ impl<'a> AccountCalls<'a> {
         Cause::Passing.because(format!("service account {} is not visible yet", self.email))
     }
 
-    pub async fn get(&self) -> Result<Option<Account>> {
+    /// Takes in whether a call found the account, or its key. Not finding what may be too new to show is a failure.
+    fn note(&self, key: &str, is_found: bool) -> Result<()> {
         let unseen = &self.session.gcp.unseen;
-        match self
-            .session
-            .send("serviceAccounts.get", Request::get(self.url("")))
-            .await
-            .unless(Cause::NotFound)?
-        {
-            None if unseen.has(self.id, "") => Err(self.not_visible()),
-            None => Ok(None),
-            Some(answer) => {
-                unseen.settle(self.id, "");
-                answer.json().map(Some)
-            }
+        if is_found || !unseen.has(self.id, key) {
+            unseen.settle(self.id, key);
+            return Ok(());
         }
+        match key {
+            "" => Err(self.not_visible()),
+            _ => Err(Cause::Passing.because(format!("key {key} of {} is not visible yet", self.email))),
+        }
+    }
+
+    pub async fn get(&self) -> Result<Option<Account>> {
+        let answer = self.session.find("serviceAccounts.get", Request::get(self.url(""))).await?;
+        self.note("", answer.is_some())?;
+        answer.map(|answer| answer.json()).transpose()
     }
 
     pub async fn create(&self, display_name: &str, description: &str) -> Result<()> {
         let account = json!({"accountId": self.id, "serviceAccount": {"displayName": display_name, "description": description}});
-        let create =
-            Request::write(Method::POST, self.session.project_url("iam", "/serviceAccounts")).json(&account);
+        let create = Request::post(self.session.project_url("iam", "/serviceAccounts"), &account);
         let created =
             self.session.send("serviceAccounts.create", create).await.unless(Cause::AlreadyExists)?;
         self.session.gcp.unseen.expect(self.id, "", ACCOUNT_SHOWS_WITHIN);
@@ -102,50 +99,30 @@ impl<'a> AccountCalls<'a> {
 
     pub async fn describe(&self, description: &str) -> Result<()> {
         let patch = json!({"serviceAccount": {"description": description}, "updateMask": "description"});
-        self.session
-            .send("serviceAccounts.patch", Request::write(Method::PATCH, self.url("")).json(&patch))
-            .await
-            .map(drop)
+        self.session.send("serviceAccounts.patch", Request::patch(self.url(""), &patch)).await.map(drop)
     }
 
     pub async fn delete(&self) -> Result<()> {
-        let unseen = &self.session.gcp.unseen;
-        let deleted =
-            self.session.send("serviceAccounts.delete", Request::write(Method::DELETE, self.url(""))).await;
-        if deleted.unless(Cause::NotFound)?.is_none() && unseen.has(self.id, "") {
-            return Err(self.not_visible());
-        }
-        unseen.settle(self.id, "");
-        Ok(())
+        let deleted = self.session.find("serviceAccounts.delete", Request::delete(self.url(""))).await?;
+        self.note("", deleted.is_some())
     }
 
     /// Google's own keys are left out.
     pub async fn keys(&self) -> Result<Vec<CloudKey>> {
-        #[derive(Deserialize)]
-        struct List {
-            #[serde(default)]
-            keys: Vec<Key>,
-        }
         let list = Request::get(self.url("/keys")).query("keyTypes", "USER_MANAGED");
-        let answer = self.session.send("serviceAccountKeys.list", list).await.unless(Cause::NotFound)?;
-        let list: List = answer.ok_or_else(|| self.not_visible())?.json()?;
-        let mut keys: Vec<CloudKey> = list.keys.iter().map(|key| key.at(Timestamp::now())).collect();
+        let answer = self.session.find("serviceAccountKeys.list", list).await?;
+        let list: Option<Vec<Key>> = answer.ok_or_else(|| self.not_visible())?.member("keys")?;
+        let mut keys: Vec<CloudKey> = list.iter().flatten().map(|key| key.at(Timestamp::now())).collect();
         keys.sort_by_key(|key| key.created);
         keys.iter().for_each(|key| self.session.gcp.unseen.settle(self.id, &key.id));
         Ok(keys)
     }
 
     pub async fn create_key(&self) -> Result<Data> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Created {
-            private_key_data: String,
-        }
-        let create = Request::write(Method::POST, self.url("/keys")).json(&json!({}));
-        let answer = self.session.send("serviceAccountKeys.create", create).await.unless(Cause::NotFound)?;
-        let created: Created = answer.ok_or_else(|| self.not_visible())?.json()?;
-        let data =
-            Data::from_iter([(FILE, BASE64_STANDARD.decode(created.private_key_data).unwrap_or_default())]);
+        let create = Request::post(self.url("/keys"), &json!({}));
+        let answer = self.session.find("serviceAccountKeys.create", create).await?;
+        let file: String = answer.ok_or_else(|| self.not_visible())?.member("privateKeyData")?;
+        let data = Data::from_iter([(FILE, BASE64_STANDARD.decode(file).unwrap_or_default())]);
         let key = KeyFile::of(&data)
             .map_err(|failure| Cause::Other.because(format!("in the new key from Google, {failure}")))?;
         self.session.gcp.unseen.settle(self.id, "");
@@ -154,13 +131,9 @@ impl<'a> AccountCalls<'a> {
     }
 
     pub async fn delete_key(&self, key: &str) -> Result<()> {
-        let delete = Request::write(Method::DELETE, self.url(&format!("/keys/{}", segment(key))));
-        let deleted = self.session.send("serviceAccountKeys.delete", delete).await.unless(Cause::NotFound)?;
-        if deleted.is_none() && self.session.gcp.unseen.has(self.id, key) {
-            return Err(Cause::Passing.because(format!("key {key} of {} is not visible yet", self.email)));
-        }
-        self.session.gcp.unseen.settle(self.id, key);
-        Ok(())
+        let delete = Request::delete(self.url(&format!("/keys/{}", segment(key))));
+        let deleted = self.session.find("serviceAccountKeys.delete", delete).await?;
+        self.note(key, deleted.is_some())
     }
 }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use secrecy::SecretString;
+use tokio::sync::oneshot;
 
 use super::endpoints::GcpFlags;
-use super::policy_queue::PolicyQueue;
+use super::policy::Grant;
 use super::spec::Names;
 use super::unseen::Unseen;
 use crate::calls::Calls;
@@ -26,6 +27,12 @@ pub struct Token {
     pub good_until: i64,
 }
 
+/// One of our edits of the project's policy.
+pub struct Edit {
+    pub grant: Grant,
+    pub done: oneshot::Sender<Result<()>>,
+}
+
 pub struct Gcp {
     pub cluster: Cluster,
     pub flags: GcpFlags,
@@ -36,7 +43,8 @@ pub struct Gcp {
     pub roles: Memo<Names>,
     pub testable_permissions: Memo<Names>,
     pub enabled_services: Memo<Names>,
-    pub policy_queue: PolicyQueue,
+    pub waiting_edits: Mutex<Vec<Edit>>,
+    pub turn_to_edit: tokio::sync::Mutex<()>,
     pub unseen: Unseen,
     pub outage: Outage,
     /// Each account's custom role, which is ahead of the request's status when it changes.
@@ -54,7 +62,8 @@ impl Gcp {
             roles: Memo::new(Duration::from_mins(1)),
             testable_permissions: Memo::new(Duration::from_hours(1)),
             enabled_services: Memo::new(Duration::from_mins(1)),
-            policy_queue: PolicyQueue::default(),
+            waiting_edits: Mutex::default(),
+            turn_to_edit: Default::default(),
             unseen: Unseen::default(),
             outage: Outage::default(),
             role_ids: Mutex::default(),
@@ -64,13 +73,9 @@ impl Gcp {
 
     /// The cluster's, and never the key's: a root may come from another project.
     pub fn project(&self) -> Result<&str> {
-        match self.cluster.infrastructure.platform_status.gcp.project_id.as_str() {
-            "" => {
-                Err(Cause::Invalid
-                    .because("the GCP project is unknown: set --gcp-project (KEYTURN_GCP_PROJECT)"))
-            }
-            project => Ok(project),
-        }
+        let unknown = "the GCP project is unknown: set --gcp-project (KEYTURN_GCP_PROJECT)";
+        let project = &self.cluster.infrastructure.platform_status.gcp.project_id;
+        if project.is_empty() { Err(Cause::Invalid.because(unknown)) } else { Ok(project) }
     }
 
     pub fn universe(&self) -> &str {

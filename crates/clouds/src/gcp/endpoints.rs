@@ -18,11 +18,8 @@ pub struct GcpFlags {
 impl GcpFlags {
     /// The base URL of a service, without a final slash.
     pub fn url(&self, service: &str, universe: &str) -> String {
-        fill(
-            self.gcp_endpoint.as_deref().filter(|text| !text.is_empty()).unwrap_or(DEFAULT),
-            service,
-            universe,
-        )
+        let template = self.gcp_endpoint.as_deref().filter(|text| !text.is_empty());
+        fill(template.unwrap_or(DEFAULT), service, universe)
     }
 
     pub fn universe<'a>(&'a self, stated: &'a str) -> &'a str {

@@ -25,35 +25,14 @@ pub fn api(answer: &Answer, token: &str) -> Failure {
     cause.because(format!("HTTP {}: {}", answer.status.as_u16(), quote(message, token)))
 }
 
-/// What only the wording of an API's error tells.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Wording {
-    /// An account or a role that a policy names.
-    DoesNotExist,
-    DeletedMember,
-    /// The id is a deleted role's.
-    BarredRoleId,
-}
-
-pub fn wording(answer: &Answer) -> Option<Wording> {
-    let signs = [
-        ("does not exist", Wording::DoesNotExist),
-        ("deleted member", Wording::DeletedMember),
-        ("marked for deletion", Wording::BarredRoleId),
-    ];
-    signs.into_iter().find(|(sign, _)| answer.error_message().contains(sign)).map(|(_, wording)| wording)
-}
-
 /// An error of the token service or of STS.
 pub fn oauth(answer: &Answer, assertion: &str) -> Failure {
     let body = answer.value();
     let Some(code) = body["error"].as_str() else { return api(answer, assertion) };
     let said = format!("{code}: {}", body["error_description"].as_str().unwrap_or_default());
-    let is_passing =
-        answer.cause().is_passing() || ["internal_failure", "temporarily_unavailable"].contains(&code);
     let cause = match answer.cause() {
-        throttled @ Cause::Throttled(_) => throttled,
-        _ if is_passing => Cause::Passing,
+        cause if cause.is_passing() => cause,
+        _ if ["internal_failure", "temporarily_unavailable"].contains(&code) => Cause::Passing,
         _ => Cause::Refused,
     };
     match meaning(&said) {

@@ -1,7 +1,6 @@
 //! Workload identity federation: the Secret's form, and the exchange that a workload makes with it.
 
 use async_trait::async_trait;
-use http::Method;
 use keyturn_common::api::request::CredentialsRequest;
 use serde_json::{Value, json};
 
@@ -9,10 +8,10 @@ use super::context::Gcp;
 use super::endpoints::PUBLIC_UNIVERSE;
 use super::errors;
 use super::key_file::{self, FILE};
-use super::session::{Grant, SCOPE};
+use super::session::SCOPE;
 use super::spec::Spec;
 use crate::failure::{Cause, Result};
-use crate::http::{Request, segment};
+use crate::http::{Answer, Request, segment};
 use crate::secret::Data;
 use crate::spec::USUAL_TOKEN_PATH;
 use crate::traits::Tokens;
@@ -28,13 +27,10 @@ fn check_audience(audience: &str) -> Result<()> {
         _ => part == form,
     };
     let (parts, form) = (audience.split('/'), AUDIENCE_FORM.split('/'));
-    match parts.clone().count() == form.clone().count() && parts.zip(form).all(fits) {
-        true => Ok(()),
-        false => {
-            Err(Cause::Invalid
-                .because(format!("spec.providerSpec.audience must have the form {AUDIENCE_FORM}")))
-        }
+    if parts.clone().count() == form.clone().count() && parts.zip(form).all(fits) {
+        return Ok(());
     }
+    Err(Cause::Invalid.because(format!("spec.providerSpec.audience must have the form {AUDIENCE_FORM}")))
 }
 
 fn impersonation_path(email: &str) -> String {
@@ -79,10 +75,8 @@ impl Tokens for Gcp {
             return Ok(None);
         }
         check_audience(audience.trim())?;
-        Ok(Some(Data::from_iter([(
-            FILE,
-            file(audience.trim(), &email, &request.spec.cloud_token_path, self.universe()),
-        )])))
+        let file = file(audience.trim(), &email, &request.spec.cloud_token_path, self.universe());
+        Ok(Some(Data::from_iter([(FILE, file)])))
     }
 
     fn is_token_form(&self, data: &Data) -> bool {
@@ -91,34 +85,27 @@ impl Tokens for Gcp {
     }
 
     async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
-        let spec = Spec::of(request)?;
-        let post = |service, path: &str| {
-            Request::read(Method::POST, self.flags.url(service, self.universe()) + path)
-        };
-        let exchange = post("sts", "/v1/token").form(&[
+        let Spec { service_account_email: email, audience, .. } = Spec::of(request)?;
+        let ask = |service, path: &str| Request::ask(self.flags.url(service, self.universe()) + path);
+        let exchange = ask("sts", "/v1/token").form(&[
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
-            ("audience", spec.audience.trim()),
+            ("audience", audience.trim()),
             ("scope", SCOPE),
             ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
             ("subject_token_type", JWT),
             ("subject_token", token),
         ]);
-        let grant: Grant =
-            exchange.send(&self.calls, "sts.token", |answer| errors::oauth(answer, token)).await?.json()?;
-        let impersonate = post("iamcredentials", &impersonation_path(&spec.service_account_email))
-            .bearer(&grant.access_token)
-            .json(&json!({"scope": [SCOPE], "lifetime": "600s"}));
-        let answer = impersonate.send(&self.calls, "serviceAccounts.generateAccessToken", |answer| {
-            let failure = errors::api(answer, &grant.access_token);
-            match failure.cause {
-                Cause::Denied => failure.during(format!(
-                    "the subject needs roles/iam.workloadIdentityUser on {}",
-                    spec.service_account_email
-                )),
-                _ => failure,
+        let answer = exchange.send(&self.calls, "sts.token", |answer| errors::oauth(answer, token)).await?;
+        let bearer: String = answer.member("access_token")?;
+        let body = json!({"scope": [SCOPE], "lifetime": "600s"});
+        let impersonate = ask("iamcredentials", &impersonation_path(&email)).bearer(&bearer).json(&body);
+        let refusal = |answer: &Answer| match errors::api(answer, &bearer) {
+            failure if failure.cause == Cause::Denied => {
+                failure.during(format!("the subject needs roles/iam.workloadIdentityUser on {email}"))
             }
-        });
-        answer.await.map(drop)
+            failure => failure,
+        };
+        impersonate.send(&self.calls, "serviceAccounts.generateAccessToken", refusal).await.map(drop)
     }
 }
 

@@ -10,7 +10,6 @@ mod key_file;
 mod minter;
 mod names;
 mod policy;
-mod policy_queue;
 mod policy_writer;
 mod roles;
 mod session;

@@ -4,15 +4,14 @@
 
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use keyturn_common::backoff::Backoff;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::errors::{self, Wording};
+use super::context::Edit;
 use super::policy::{Grant, Policy, VERSION};
-use super::policy_queue::Edit;
 use super::session::Session;
 use super::spec::Names;
 use crate::failure::{Cause, Failure, Result};
@@ -24,30 +23,28 @@ const AFTER_CONFLICT: Backoff =
 
 impl Session<'_> {
     pub async fn policy(&self) -> Result<Policy> {
-        let get = Request::read(Method::POST, self.project_url("cloudresourcemanager", ":getIamPolicy"));
-        self.send("projects.getIamPolicy", get.json(&json!({"options": {"requestedPolicyVersion": VERSION}})))
-            .await?
-            .json()
+        let get = Request::ask(self.project_url("cloudresourcemanager", ":getIamPolicy"));
+        let get = get.json(&json!({"options": {"requestedPolicyVersion": VERSION}}));
+        self.send("projects.getIamPolicy", get).await?.json()
     }
 
     /// Gives the account these roles and no others. Makes no write if it has them.
     pub async fn bind(&self, grant: Grant) -> Result<()> {
-        let (queue, (done, mut outcome)) = (&self.gcp.policy_queue, oneshot::channel());
-        queue.waiting.lock().push(Edit { grant, done });
-        let _turn = queue.turn.lock().await;
+        let (done, mut outcome) = oneshot::channel();
+        self.gcp.waiting_edits.lock().push(Edit { grant, done });
+        let _turn = self.gcp.turn_to_edit.lock().await;
         if let Ok(result) = outcome.try_recv() {
             return result;
         }
-        let mut groups = vec![std::mem::take(&mut *queue.waiting.lock())];
+        let mut groups = vec![std::mem::take(&mut *self.gcp.waiting_edits.lock())];
         while let Some(mut group) = groups.pop() {
             let blamed = Mutex::default();
-            let result = self.write(&mut group, &blamed).await;
-            match result {
+            match self.write(&mut group, &blamed).await {
                 // One request's fault must not fail the others.
                 Err(failure) if group.len() > 1 && matches!(failure.cause, Cause::Invalid | Cause::Other) => {
                     groups.extend(split(group, &blamed.lock()));
                 }
-                _ => group.into_iter().for_each(|edit| drop(edit.done.send(result.clone()))),
+                result => group.into_iter().for_each(|edit| drop(edit.done.send(result.clone()))),
             }
         }
         outcome
@@ -66,7 +63,7 @@ impl Session<'_> {
             if group.is_empty() {
                 return Ok(());
             }
-            let set = Request::write(Method::POST, self.project_url("cloudresourcemanager", ":setIamPolicy"));
+            let url = self.project_url("cloudresourcemanager", ":setIamPolicy");
             let refine = |answer: &Answer, failure: Failure| {
                 let (refusal, named) =
                     read_refusal(answer, self.project, group.iter().map(|edit| &edit.grant));
@@ -78,9 +75,8 @@ impl Session<'_> {
                     Refusal::TooNew | Refusal::Other => failure,
                 }
             };
-            let written =
-                self.send_with("projects.setIamPolicy", set.json(&json!({"policy": policy})), refine);
-            let conflict = match written.await {
+            let set = Request::post(url, &json!({"policy": policy}));
+            let conflict = match self.send_with("projects.setIamPolicy", set, refine).await {
                 Err(failure) if failure.cause == Cause::AlreadyExists => failure,
                 done => return done.map(drop),
             };
@@ -111,15 +107,12 @@ fn read_refusal<'a>(
     let (message, custom_role) = (answer.error_message(), format!("projects/{project}/roles/"));
     let named: Names = ours.flat_map(Grant::names).filter(|name| message.contains(*name)).cloned().collect();
     let may_be_new = |name: &String| name.contains('@') || name.starts_with(&custom_role);
-    let refusal = match (answer.status, errors::wording(answer)) {
-        (StatusCode::CONFLICT, _) => Refusal::Conflict,
+    let (is_absent, is_deleted) = (message.contains("does not exist"), message.contains("deleted member"));
+    let refusal = match answer.status {
+        StatusCode::CONFLICT => Refusal::Conflict,
         // Someone else's account or role that went between our read and our write gives a 400.
-        (StatusCode::BAD_REQUEST, Some(Wording::DoesNotExist | Wording::DeletedMember))
-            if named.is_empty() =>
-        {
-            Refusal::Conflict
-        }
-        (_, Some(Wording::DoesNotExist)) if named.iter().any(may_be_new) => Refusal::TooNew,
+        StatusCode::BAD_REQUEST if (is_absent || is_deleted) && named.is_empty() => Refusal::Conflict,
+        _ if is_absent && named.iter().any(may_be_new) => Refusal::TooNew,
         _ => Refusal::Other,
     };
     (refusal, named)

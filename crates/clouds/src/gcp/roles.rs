@@ -2,11 +2,9 @@
 //!
 //! The Go operator's roles are shared between requests and clusters, so they are never written.
 
-use http::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::errors::{self, Wording};
 use super::names;
 use super::session::Session;
 use super::spec::Names;
@@ -48,23 +46,16 @@ pub fn is_own(account: &str, role_id: &str) -> bool {
 impl Session<'_> {
     /// By its full name.
     pub async fn role(&self, name: &str) -> Result<Option<Role>> {
-        self.role_at(self.url("iam", name)).await
+        let answer = self.find("roles.get", Request::get(self.url("iam", name))).await?;
+        answer.map(|answer| answer.json()).transpose()
     }
 
     pub async fn custom_role(&self, id: &str) -> Result<Option<Role>> {
-        self.role_at(self.role_url(id)).await
+        self.role(&self.role_name(id)).await
     }
 
-    async fn role_at(&self, url: String) -> Result<Option<Role>> {
-        self.send("roles.get", Request::get(url))
-            .await
-            .unless(Cause::NotFound)?
-            .map(|answer| answer.json())
-            .transpose()
-    }
-
-    fn role_url(&self, id: &str) -> String {
-        self.project_url("iam", &format!("/roles/{}", segment(id)))
+    fn role_name(&self, id: &str) -> String {
+        format!("projects/{}/roles/{}", segment(self.project), segment(id))
     }
 
     /// Returns the id of a role that grants what is wanted and no more.
@@ -73,32 +64,28 @@ impl Session<'_> {
         if let Some(recorded) = &wanted.recorded {
             if let Some(place) = ids.iter().position(|id| id == recorded) {
                 ids.rotate_left(place);
-            } else if self
-                .custom_role(recorded)
-                .await?
-                .is_some_and(|role| role.grants_exactly(wanted.permissions))
+            } else if let Some(role) = self.custom_role(recorded).await?
+                && role.grants_exactly(wanted.permissions)
             {
                 return Ok(recorded.clone());
             }
         }
-        let mut barred = Cause::Other.because("no role id is free");
+        let mut barred = "no role id is free".to_owned();
         for id in ids {
             match self.converge_own_role(&id, wanted).await {
-                Err(failure) if failure.cause == Cause::Taken => {
-                    barred = Cause::Other.because(failure.message)
-                }
+                Err(failure) if failure.cause == Cause::Taken => barred = failure.message,
                 done => return done.map(|()| id),
             }
         }
-        Err(barred)
+        Err(Cause::Other.because(barred))
     }
 
     /// [`Cause::Taken`] means that the id belongs to a role that is past undeleting.
     async fn converge_own_role(&self, id: &str, wanted: &Wanted<'_>) -> Result<()> {
         let Some(mut role) = self.custom_role(id).await? else { return self.create_role(id, wanted).await };
+        let url = self.url("iam", &self.role_name(id));
         if role.deleted {
-            let undelete = Request::write(Method::POST, self.role_url(id) + ":undelete")
-                .json(&json!({"etag": role.etag}));
+            let undelete = Request::post(format!("{url}:undelete"), &json!({"etag": role.etag}));
             let answer = self.send_with("roles.undelete", undelete, |_, failure| match failure.cause {
                 Cause::Other | Cause::NotFound => Cause::Taken.because(failure.message),
                 _ => failure,
@@ -106,9 +93,8 @@ impl Session<'_> {
             role = answer.await?.json()?;
         }
         if !role.grants_exactly(wanted.permissions) {
-            let patch = Request::write(Method::PATCH, self.role_url(id))
-                .query("updateMask", "includedPermissions,stage")
-                .json(&json!({"includedPermissions": wanted.permissions, "stage": "GA", "etag": role.etag}));
+            let body = json!({"includedPermissions": wanted.permissions, "stage": "GA", "etag": role.etag});
+            let patch = Request::patch(url, &body).query("updateMask", "includedPermissions,stage");
             self.send("roles.patch", patch).await?;
         }
         Ok(())
@@ -121,10 +107,9 @@ impl Session<'_> {
             "includedPermissions": wanted.permissions,
             "stage": "GA",
         });
-        let create = Request::write(Method::POST, self.project_url("iam", "/roles"))
-            .json(&json!({"roleId": id, "role": role}));
+        let create = Request::post(self.project_url("iam", "/roles"), &json!({"roleId": id, "role": role}));
         let answer = self.send_with("roles.create", create, |answer, failure| match failure.cause {
-            _ if errors::wording(answer) == Some(Wording::BarredRoleId) => {
+            _ if answer.error_message().contains("marked for deletion") => {
                 Cause::Taken.because(failure.message)
             }
             Cause::AlreadyExists => {
@@ -141,9 +126,7 @@ impl Session<'_> {
         for id in names::role_ids(account).take(count) {
             let deleted = async {
                 if self.custom_role(&id).await?.is_some_and(|role| !role.deleted) {
-                    self.send("roles.delete", Request::write(Method::DELETE, self.role_url(&id)))
-                        .await
-                        .unless(Cause::NotFound)?;
+                    self.find("roles.delete", Request::delete(self.url("iam", &self.role_name(&id)))).await?;
                 }
                 Result::<()>::Ok(())
             };

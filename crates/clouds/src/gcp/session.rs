@@ -2,27 +2,20 @@
 
 use std::sync::Arc;
 
-use http::Method;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
 use serde_json::json;
 
 use super::context::{Gcp, Token};
 use super::endpoints::PUBLIC_UNIVERSE;
 use super::errors;
 use super::key_file::KeyFile;
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::http::{Answer, Request, segment};
 use crate::secret::Data;
 
 pub const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 /// The audience of an assertion, wherever it is sent.
 const TOKEN_AUDIENCE: &str = "https://oauth2.googleapis.com/token";
-#[derive(Deserialize)]
-pub struct Grant {
-    pub access_token: String,
-    expires_in: Option<i64>,
-}
 
 pub struct Session<'a> {
     pub gcp: &'a Gcp,
@@ -45,12 +38,8 @@ impl Gcp {
 
     /// A token outlives its key, so only a new one shows that the key still works.
     pub async fn fresh_session(&self, key: &KeyFile) -> Result<Session<'_>> {
-        Ok(Session {
-            gcp: self,
-            project: self.project()?,
-            token: Arc::new(self.log_in(key).await?),
-            slot: None,
-        })
+        let (project, token) = (self.project()?, Arc::new(self.log_in(key).await?));
+        Ok(Session { gcp: self, project, token, slot: None })
     }
 
     async fn log_in(&self, key: &KeyFile) -> Result<Token> {
@@ -69,15 +58,13 @@ impl Gcp {
         }
         claims["aud"] = json!(TOKEN_AUDIENCE);
         let assertion = key.sign(&claims)?;
-        let request =
-            Request::read(Method::POST, format!("{}/token", self.flags.url("oauth2", &key.universe))).form(
-                &[("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)],
-            );
+        let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)];
+        let request = Request::ask(self.flags.url("oauth2", &key.universe) + "/token").form(&form);
         let refusal = |answer: &Answer| {
             errors::oauth(answer, &assertion).during(format!("key {} of {}", key.id, key.email))
         };
-        let grant: Grant = request.send(&self.calls, "oauth2.token", refusal).await?.json()?;
-        Ok(token(grant.access_token, grant.expires_in.unwrap_or(3600)))
+        let answer = request.send(&self.calls, "oauth2.token", refusal).await?;
+        Ok(token(answer.member("access_token")?, answer.member::<Option<i64>>("expires_in")?.unwrap_or(3600)))
     }
 }
 
@@ -94,6 +81,11 @@ impl Session<'_> {
 
     pub async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
         self.send_with(operation, request, |_, failure| failure).await
+    }
+
+    /// `None` if what the call is about is not found.
+    pub async fn find(&self, operation: &'static str, request: Request) -> Result<Option<Answer>> {
+        self.send(operation, request).await.unless(Cause::NotFound)
     }
 
     /// `refine` may put the usual reading of a refusal right.

@@ -29,20 +29,10 @@ pub struct Spec {
 impl Spec {
     pub fn of(request: &CredentialsRequest) -> Result<Self> {
         let spec: Self = spec::parse(request)?;
-        check(
-            "predefinedRoles",
-            &spec.predefined_roles,
-            200,
-            is_role,
-            "a full role name such as roles/dns.admin",
-        )?;
-        check(
-            "permissions",
-            &spec.permissions,
-            3000,
-            is_permission,
-            "a permission such as dns.changes.create",
-        )?;
+        let role = "a full role name such as roles/dns.admin";
+        check("predefinedRoles", &spec.predefined_roles, 200, is_role, role)?;
+        let permission = "a permission such as dns.changes.create";
+        check("permissions", &spec.permissions, 3000, is_permission, permission)?;
         Ok(spec)
     }
 }

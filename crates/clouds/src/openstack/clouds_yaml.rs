@@ -23,19 +23,16 @@ const SETTING_ENDINGS: [&str; 6] =
 
 #[derive(Deserialize)]
 struct File<T> {
-    #[serde(default = "Option::default")]
     clouds: Option<BTreeMap<String, Option<T>>>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
 struct Entry {
     auth_type: Option<String>,
     auth: Option<Auth>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
 struct Auth {
     auth_url: Option<String>,
     user_id: Option<String>,
@@ -163,17 +160,12 @@ fn endpoint(auth_url: &str) -> Result<String, &'static str> {
 impl Auth {
     fn login(&self, auth_type: Option<&str>) -> Result<Login, &'static str> {
         // Without an auth_type, Go's OpenStack clients try the password first.
-        let only_application = given(&self.password).is_none()
-            && [
-                &self.application_credential_id,
-                &self.application_credential_name,
-                &self.application_credential_secret,
-            ]
-            .into_iter()
-            .any(|field| given(field).is_some());
+        let application = given(&self.application_credential_id)
+            .or(given(&self.application_credential_name))
+            .or(given(&self.application_credential_secret));
         match auth_type {
             Some("v3applicationcredential") => self.application(),
-            None if only_application => self.application(),
+            None if application.is_some() && given(&self.password).is_none() => self.application(),
             None | Some("password" | "v3password") => self.password(),
             Some(_) => Ok(Login::Other),
         }
@@ -196,16 +188,13 @@ impl Auth {
     fn application(&self) -> Result<Login, &'static str> {
         let secret =
             given(&self.application_credential_secret).ok_or("has no application_credential_secret")?;
-        let credential =
-            match (given(&self.application_credential_id), given(&self.application_credential_name)) {
-                (Some(id), _) => json!({"id": id, "secret": secret}),
-                (None, Some(name)) => {
-                    let user =
-                        self.user().ok_or("has an application_credential_name but no username or user_id")?;
-                    json!({"name": name, "user": user, "secret": secret})
-                }
-                (None, None) => return Err("has no application_credential_id"),
-            };
+        let credential = if let Some(id) = given(&self.application_credential_id) {
+            json!({"id": id, "secret": secret})
+        } else {
+            let name = given(&self.application_credential_name).ok_or("has no application_credential_id")?;
+            let user = self.user().ok_or("has an application_credential_name but no username or user_id")?;
+            json!({"name": name, "user": user, "secret": secret})
+        };
         Ok(Login::Application(application_login(credential)))
     }
 

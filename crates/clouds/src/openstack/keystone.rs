@@ -1,6 +1,5 @@
 //! Calls to Keystone v3. Their address always comes from a root.
 
-use http::{Method, StatusCode};
 use keyturn_common::text;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -44,15 +43,11 @@ fn is_from_keystone(answer: &Answer) -> bool {
     answer.value()["error"]["code"].is_number()
 }
 
-/// Keystone answers 404, not 401, for a deleted application credential.
-fn is_about_a_deleted_credential(answer: &Answer) -> bool {
-    answer.status == StatusCode::NOT_FOUND && answer.error_message().contains("Application Credential")
-}
-
 /// Never quotes Keystone, whose complaints about a malformed login repeat its values.
 fn login_refusal(login: &Login, answer: &Answer) -> Failure {
     let reason = match (answer.status.as_u16(), login) {
-        _ if is_about_a_deleted_credential(answer) => {
+        // Keystone answers 404, not 401, for a deleted application credential.
+        (404, _) if answer.error_message().contains("Application Credential") => {
             "the application credential was deleted, or its id is wrong"
         }
         (401, _) if answer.header("openstack-auth-receipt").is_some() => "the user must give a second factor",
@@ -103,17 +98,14 @@ impl Keystone {
                  auth_type through, annotate the root with keyturn.dev/verify=false",
             ));
         };
-        let request = Request::read(Method::POST, format!("{}/auth/tokens?nocatalog", self.endpoint));
-        let request = request.json(&json!({"auth": auth}));
+        let url = format!("{}/auth/tokens?nocatalog", self.endpoint);
+        let request = Request::ask(url).json(&json!({"auth": auth}));
         let refusal = |answer: &Answer| login_refusal(login, answer);
         let answer = request.send(&self.calls, "keystone:Login", refusal).await?;
         let about = answer.value()["token"].take();
-        let (Some(token), Some(user)) = (answer.header("x-subject-token"), about["user"]["id"].as_str())
-        else {
-            return Err(
-                Cause::Passing.because("auth_url does not lead to Keystone v3: the answer holds no token")
-            );
-        };
+        let no_token = "auth_url does not lead to Keystone v3: the answer holds no token";
+        let found = answer.header("x-subject-token").zip(about["user"]["id"].as_str());
+        let (token, user) = found.ok_or_else(|| Cause::Passing.because(no_token))?;
         Ok(Session {
             keystone: self.clone(),
             token: token.into(),
@@ -129,37 +121,28 @@ impl Session {
         format!("{}/users/{}/application_credentials", self.keystone.endpoint, segment(user))
     }
 
-    fn signed(&self, request: Request) -> Request {
-        request.header("x-auth-token", self.token.expose_secret())
-    }
-
-    fn refusal(&self, answer: &Answer) -> Failure {
-        session_refusal(answer, self.token.expose_secret(), self.restricted)
-    }
-
-    async fn send(&self, operation: &'static str, request: Request) -> Result<Answer> {
-        self.signed(request).send(&self.keystone.calls, operation, |answer| self.refusal(answer)).await
+    /// `refine` may put the usual reading of a refusal right.
+    async fn send(
+        &self,
+        operation: &'static str,
+        request: Request,
+        refine: impl Fn(&Answer, Failure) -> Failure,
+    ) -> Result<Answer> {
+        let token = self.token.expose_secret();
+        let refusal = |answer: &Answer| refine(answer, session_refusal(answer, token, self.restricted));
+        request.header("x-auth-token", token).send(&self.keystone.calls, operation, refusal).await
     }
 
     pub async fn list(&self, user: &str) -> Result<Vec<Credential>> {
-        #[derive(Deserialize)]
-        struct List {
-            application_credentials: Vec<Credential>,
-            #[serde(default)]
-            truncated: bool,
-        }
-        let list: List =
-            self.send("keystone:ListApplicationCredentials", Request::get(self.url(user))).await?.json()?;
+        let request = Request::get(self.url(user));
+        let answer = self.send("keystone:ListApplicationCredentials", request, |_, usual| usual).await?;
         // A key that is missing from the list would be taken for revoked.
-        if list.truncated {
+        if answer.member::<Option<bool>>("truncated")? == Some(true) {
             return Err(Cause::Other
                 .because("Keystone cuts the list of application credentials short: raise its list_limit"));
         }
-        Ok(list
-            .application_credentials
-            .into_iter()
-            .map(|found| Credential { user: user.to_owned(), ..found })
-            .collect())
+        let list: Vec<Credential> = answer.member("application_credentials")?;
+        Ok(list.into_iter().map(|found| Credential { user: user.to_owned(), ..found }).collect())
     }
 
     /// A restricted credential with the root's roles in the root's project.
@@ -170,36 +153,29 @@ impl Session {
             );
         }
         let body = json!({"application_credential": {"name": name, "description": description, "unrestricted": false}});
-        let request = Request::write(Method::POST, self.url(&self.user)).json(&body);
-        let answer =
-            self.send("keystone:CreateApplicationCredential", request).await.map_err(
-                |failure| match failure.cause {
-                    Cause::Denied => failure.during("the root may not create an application credential"),
-                    _ => failure,
-                },
-            )?;
+        let request = Request::post(self.url(&self.user), &body);
+        let answer = self.send("keystone:CreateApplicationCredential", request, |_, usual| usual).await;
+        let answer = answer.map_err(|failure| match failure.cause {
+            Cause::Denied => failure.during("the root may not create an application credential"),
+            _ => failure,
+        })?;
         let made = answer.value()["application_credential"].take();
-        let key = made["id"]
-            .as_str()
-            .zip(made["secret"].as_str())
-            .map(|(id, secret)| Key { id: id.into(), secret: secret.into() });
-        key.ok_or_else(|| Cause::Passing.because("Keystone's answer holds no application credential"))
+        match (made["id"].as_str(), made["secret"].as_str()) {
+            (Some(id), Some(secret)) => Ok(Key { id: id.into(), secret: secret.into() }),
+            _ => Err(Cause::Passing.because("Keystone's answer holds no application credential")),
+        }
     }
 
     pub async fn delete(&self, credential: &Credential) -> Result<()> {
-        let url = format!("{}/{}", self.url(&credential.user), segment(&credential.id));
-        let refusal = |answer: &Answer| match self.refusal(answer) {
+        let request = Request::delete(format!("{}/{}", self.url(&credential.user), segment(&credential.id)));
+        let refine = |answer: &Answer, failure: Failure| match failure.cause {
             // A 404 may also be about the root's own credential, and then this one lives on.
-            failure
-                if failure.cause == Cause::NotFound && !answer.error_message().contains(&credential.id) =>
-            {
+            Cause::NotFound if !answer.error_message().contains(&credential.id) => {
                 Cause::Refused.because(failure.message)
             }
-            failure => failure,
+            _ => failure,
         };
-        let request = self.signed(Request::write(Method::DELETE, url));
-        let deleted =
-            request.send(&self.keystone.calls, "keystone:DeleteApplicationCredential", refusal).await;
+        let deleted = self.send("keystone:DeleteApplicationCredential", request, refine).await;
         deleted.unless(Cause::NotFound).map(drop)
     }
 }

@@ -9,7 +9,6 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use self::forms::Account;
-use self::session::VCenter;
 use self::unanswered::Unanswered;
 use crate::calls::Calls;
 use crate::failure::{Cause, Failure, Result};
@@ -40,14 +39,15 @@ impl VSphere {
         Self { flags: flags.clone(), calls, unanswered: Unanswered::default() }
     }
 
-    fn vcenter(&self, account: &Account) -> VCenter<'_> {
+    /// The account, at the URL that the flags give for its host.
+    fn routed(&self, account: Account) -> Account {
         let moved = self.flags.vcenter_urls.iter().find(|(host, _)| host.eq_ignore_ascii_case(&account.host));
-        VCenter { calls: &self.calls, url: moved.map_or_else(|| account.url.clone(), |(_, url)| url.clone()) }
+        Account { url: moved.map_or(account.url, |(_, url)| url.clone()), ..account }
     }
 
     async fn try_account(&self, account: &Account) -> Result<()> {
-        let attempt = self.unanswered.admit(account, Instant::now())?;
-        self.vcenter(account).log_in_and_out(account, || attempt.answered()).await
+        let answered = self.unanswered.admit(account, Instant::now())?;
+        session::log_in_and_out(&self.calls, account, answered).await
     }
 }
 
@@ -62,9 +62,9 @@ impl Platform for VSphere {
     }
 
     async fn verify(&self, root: &Data) -> Result<()> {
-        let accounts = forms::accounts(root)?;
+        let accounts: Vec<_> = forms::accounts(root)?.into_iter().map(|found| self.routed(found)).collect();
         // Side by side, so that vCenters out of reach cost one timeout between them.
-        let reached = join_all(accounts.iter().map(|account| self.vcenter(account).reach())).await;
+        let reached = join_all(accounts.iter().map(|account| session::reach(&self.calls, account))).await;
         let mut failures = Vec::new();
         // One by one, and no further than the first refusal: linked vCenters share an account's count of failures.
         for (account, reached) in accounts.iter().zip(reached) {

@@ -15,63 +15,50 @@ use crate::http::{Answer, Request};
 /// The first exists since 7.0 U2, and the second is deprecated.
 const PATHS: [&str; 2] = ["/api/session", "/rest/com/vmware/cis/session"];
 
-pub struct VCenter<'a> {
-    pub calls: &'a Calls,
-    pub url: String,
+/// Whether the vCenter answers at all. No password is sent, so this can be repeated freely.
+pub async fn reach(calls: &Calls, account: &Account) -> Result<()> {
+    let attempt = || async {
+        let request = http::Request::get(format!("{}{}", account.url, PATHS[0])).body(Bytes::new());
+        let request =
+            request.map_err(|_| Cause::RootMalformed.because("its name cannot be part of a URL"))?;
+        calls.http.send(Effect::Read, request).await.map_err(|failure| match failure {
+            client::Failure::Untrusted(_) => Cause::Passing.because(format!(
+                "{failure}; trust vCenter's CA, or annotate the root keyturn.dev/verify=false"
+            )),
+            _ => failure.into(),
+        })
+    };
+    calls.call("vcenter:Reach", attempt).await.map(drop)
 }
 
-impl VCenter<'_> {
-    /// Whether it answers at all. No password is sent, so this can be repeated freely.
-    pub async fn reach(self) -> Result<()> {
-        let attempt = || async {
-            let request = http::Request::get(format!("{}{}", self.url, PATHS[0])).body(Bytes::new());
-            let request =
-                request.map_err(|_| Cause::RootMalformed.because("its name cannot be part of a URL"))?;
-            self.calls.http.send(Effect::Read, request).await.map_err(|failure| match failure {
-                client::Failure::Untrusted(_) => Cause::Passing.because(format!(
-                    "{failure}; trust vCenter's CA, or annotate the root keyturn.dev/verify=false"
-                )),
-                _ => failure.into(),
-            })
-        };
-        self.calls.call("vcenter:Reach", attempt).await.map(drop)
-    }
-
-    /// `answered` is called once it is known what vCenter made of the password.
-    pub async fn log_in_and_out(&self, account: &Account, answered: impl Fn()) -> Result<()> {
-        let basic = format!(
-            "Basic {}",
-            BASE64_STANDARD.encode(format!("{}:{}", account.user, account.password.expose_secret()))
-        );
-        for path in PATHS {
-            let url = format!("{}{path}", self.url);
-            let login = Request::read(Method::POST, &url).header("authorization", &basic);
-            let refusal = |answer: &Answer| {
-                let failure = explain(answer.status.as_u16(), answer.failure());
-                // A gateway that gave up waiting does not know either.
-                if failure.cause != Cause::NotFound && ![502, 504].contains(&answer.status.as_u16()) {
-                    answered();
-                }
-                failure
-            };
-            let answer = login.send(self.calls, "vcenter:Login", refusal).await.unless(Cause::NotFound)?;
-            let body = answer.map(|answer| answer.value()).unwrap_or_default();
-            if let Some(token) = body.as_str().or(body["value"].as_str()).filter(|token| !token.is_empty()) {
-                answered();
-                self.log_out(&url, token).await;
-                return Ok(());
+/// `answered` is called once it is known what vCenter made of the password.
+pub async fn log_in_and_out(calls: &Calls, account: &Account, answered: impl Fn()) -> Result<()> {
+    let basic = BASE64_STANDARD.encode(format!("{}:{}", account.user, account.password.expose_secret()));
+    let refusal = |answer: &Answer| {
+        let failure = explain(answer.status.as_u16(), answer.failure());
+        // A gateway that gave up waiting does not know either.
+        if failure.cause != Cause::NotFound && ![502, 504].contains(&answer.status.as_u16()) {
+            answered();
+        }
+        failure
+    };
+    for path in PATHS {
+        let url = format!("{}{path}", account.url);
+        let login = Request::ask(&url).header("authorization", format!("Basic {basic}"));
+        let answer = login.send(calls, "vcenter:Login", &refusal).await.unless(Cause::NotFound)?;
+        let body = answer.map(|answer| answer.value()).unwrap_or_default();
+        if let Some(token) = body.as_str().or(body["value"].as_str()).filter(|token| !token.is_empty()) {
+            answered();
+            let logout =
+                Request::new(Effect::Read, Method::DELETE, url).header("vmware-api-session-id", token);
+            if let Err(failure) = logout.send(calls, "vcenter:Logout", Answer::failure).await {
+                tracing::warn!(vcenter = account.url, %failure, "left a session to expire by itself");
             }
-        }
-        answered();
-        Err(Cause::Passing.because("it has no REST login, so it may not be a vCenter"))
-    }
-
-    async fn log_out(&self, url: &str, token: &str) {
-        let logout = Request::read(Method::DELETE, url).header("vmware-api-session-id", token);
-        if let Err(failure) = logout.send(self.calls, "vcenter:Logout", Answer::failure).await {
-            tracing::warn!(vcenter = self.url, %failure, "left a session to expire by itself");
+            return Ok(());
         }
     }
+    answered();
+    Err(Cause::Passing.because("it has no REST login, so it may not be a vCenter"))
 }
 
 /// `NotFound` means that this vCenter has its login at the other path.

@@ -19,16 +19,9 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub struct Unanswered(Mutex<HashMap<String, (usize, Instant)>>);
 
-/// Counts as unanswered until told otherwise.
-pub struct Attempt<'a> {
-    all: &'a Unanswered,
-    key: String,
-    /// The count without this one.
-    before: usize,
-}
-
 impl Unanswered {
-    pub fn admit(&self, account: &Account, now: Instant) -> Result<Attempt<'_>> {
+    /// Counts a login as unanswered, until the returned function is called.
+    pub fn admit(&self, account: &Account, now: Instant) -> Result<impl Fn()> {
         let (key, mut all) = (digest::of([&account.user, account.password.expose_secret()]), self.0.lock());
         all.retain(|_, (_, last)| now < *last + REMEMBERED_FOR);
         let before = all.get(&key).map_or(0, |(count, _)| *count);
@@ -37,15 +30,11 @@ impl Unanswered {
                 .because("logins got no answer; waiting 5 minutes, so that the account is not locked"));
         }
         all.insert(key.clone(), (before + 1, now));
-        Ok(Attempt { all: self, key, before })
-    }
-}
-
-impl Attempt<'_> {
-    pub fn answered(&self) {
-        if let Some((count, _)) = self.all.0.lock().get_mut(&self.key) {
-            *count = self.before;
-        }
+        Ok(move || {
+            if let Some((count, _)) = self.0.lock().get_mut(&key) {
+                *count = before;
+            }
+        })
     }
 }
 
@@ -63,8 +52,8 @@ mod tests {
         };
         let (all, now) = (Unanswered::default(), Instant::now());
         for _ in 0..MOST {
-            all.admit(&account("a"), now).unwrap().answered();
-            all.admit(&account("a"), now).unwrap();
+            all.admit(&account("a"), now).unwrap()();
+            assert!(all.admit(&account("a"), now).is_ok());
         }
         assert!(all.admit(&account("a"), now).is_err());
         assert!(all.admit(&account("b"), now).is_ok());
