@@ -17,12 +17,10 @@ pub struct NotLeader;
 
 /// Shut until the election opens it.
 #[derive(Clone, Default)]
-pub struct Gate(Arc<Inner>);
-
-#[derive(Default)]
-struct Inner {
-    state: Mutex<State>,
-    in_flight: watch::Sender<usize>,
+pub struct Gate {
+    state: Arc<Mutex<State>>,
+    /// Each write that is under way holds a receiver.
+    in_flight: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -31,18 +29,10 @@ struct State {
     sealed: bool,
 }
 
-struct InFlight(Gate);
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.0.in_flight.send_modify(|count| *count -= 1);
-    }
-}
-
 impl Gate {
     /// Whether this replica may write now.
     pub fn is_open(&self) -> bool {
-        self.in_term() && !self.0.state.lock().sealed
+        self.in_term() && !self.state.lock().sealed
     }
 
     /// Runs a write, which must have a deadline of its own.
@@ -56,11 +46,11 @@ impl Gate {
         if !self.is_open() {
             return Err(NotLeader);
         }
-        self.0.in_flight.send_modify(|count| *count += 1);
-        let in_flight = InFlight(self.clone());
+        let (gate, in_flight) = (self.clone(), self.in_flight.subscribe());
         let task = tokio::spawn(async move {
+            let _in_flight = in_flight;
             let mut write = pin!(write);
-            std::future::poll_fn(|context| match in_flight.0.in_term() {
+            std::future::poll_fn(|context| match gate.in_term() {
                 true => write.as_mut().poll(context).map(Ok),
                 false => Poll::Ready(Err(NotLeader)),
             })
@@ -70,21 +60,20 @@ impl Gate {
     }
 
     pub(crate) fn in_term(&self) -> bool {
-        self.0.state.lock().until.is_some_and(|until| Instant::now() < until)
+        self.state.lock().until.is_some_and(|until| Instant::now() < until)
     }
 
     pub(crate) fn open_until(&self, until: Option<Instant>) {
-        self.0.state.lock().until = until;
+        self.state.lock().until = until;
     }
 
     /// Admits no further write, for good. Those under way may finish.
     pub(crate) fn seal(&self) {
-        self.0.state.lock().sealed = true;
+        self.state.lock().sealed = true;
     }
 
     pub(crate) async fn drained(&self) {
-        // The sender lives in `self`, so the wait cannot fail.
-        let _ = self.0.in_flight.subscribe().wait_for(|count| *count == 0).await;
+        self.in_flight.closed().await;
     }
 }
 

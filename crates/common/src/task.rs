@@ -4,19 +4,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::LazyLock;
 
 use futures::FutureExt;
+use futures::future::RemoteHandle;
 use tokio::sync::watch;
 
 static FAILED: LazyLock<watch::Sender<Option<String>>> = LazyLock::new(|| watch::Sender::new(None));
 
-/// Stops its task when dropped.
-#[must_use = "dropping a Task stops it"]
-pub struct Task(tokio::task::AbortHandle);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
+/// Stops its task when dropped, and can be awaited.
+pub type Task = RemoteHandle<()>;
 
 /// Runs the future in the background. If it panics, the process releases its Lease and exits.
 pub fn essential(name: impl Into<String>, future: impl Future<Output = ()> + Send + 'static) -> Task {
@@ -26,7 +20,9 @@ pub fn essential(name: impl Into<String>, future: impl Future<Output = ()> + Sen
             FAILED.send_replace(Some(name));
         }
     });
-    Task(tokio::spawn(guarded).abort_handle())
+    let (remote, handle) = guarded.remote_handle();
+    tokio::spawn(remote);
+    handle
 }
 
 /// The name of an essential task that panicked, as soon as one does.

@@ -10,11 +10,18 @@ use tokio::time::Instant;
 
 use super::identity;
 use super::object::Lease;
+use crate::duration;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Timings {
+    /// How long others wait for a leader that has gone silent
+    #[arg(long, env = "KEYTURN_LEASE_DURATION", default_value = "60s", value_parser = duration::parse)]
     pub lease_duration: Duration,
+    /// How long a leader works on without a renewal
+    #[arg(long, env = "KEYTURN_RENEW_DEADLINE", default_value = "40s", value_parser = duration::parse)]
     pub renew_deadline: Duration,
+    /// How often a leader renews its Lease
+    #[arg(long, env = "KEYTURN_RENEW_EVERY", default_value = "20s", value_parser = duration::parse)]
     pub renew_every: Duration,
 }
 

@@ -2,14 +2,13 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, ValueEnum};
 
+use crate::key;
 use crate::lease::Timings;
-use crate::{duration, key};
 
 pub const DEFAULT_NAMESPACE: &str = "openshift-cloud-credential-operator";
 
@@ -36,15 +35,8 @@ pub struct Flags {
     /// Oldest TLS version for --metrics-tls-addr [default: from APIServer cluster, else 1.2]
     #[arg(long, env = "KEYTURN_TLS_MIN_VERSION")]
     pub(super) tls_min_version: Option<TlsVersion>,
-    /// How long others wait for a leader that has gone silent
-    #[arg(long, env = "KEYTURN_LEASE_DURATION", default_value = "60s", value_parser = duration::parse)]
-    lease_duration: Duration,
-    /// How long a leader works on without a renewal
-    #[arg(long, env = "KEYTURN_RENEW_DEADLINE", default_value = "40s", value_parser = duration::parse)]
-    renew_deadline: Duration,
-    /// How often a leader renews its Lease
-    #[arg(long, env = "KEYTURN_RENEW_EVERY", default_value = "20s", value_parser = duration::parse)]
-    renew_every: Duration,
+    #[command(flatten)]
+    pub(super) timings: Timings,
     /// error, warn, info, debug or trace; CloudCredential can raise it
     #[arg(long, env = "KEYTURN_LOG_LEVEL", default_value = "info")]
     pub(super) log_level: tracing::Level,
@@ -77,23 +69,16 @@ impl Flags {
         self.namespace.clone().or(of_pod).unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned())
     }
 
-    pub(super) fn timings(&self) -> Timings {
-        Timings {
-            lease_duration: self.lease_duration,
-            renew_deadline: self.renew_deadline,
-            renew_every: self.renew_every,
-        }
-    }
-
     /// Finds flags that contradict each other.
     pub(super) fn check(&self) -> Result<(), &'static str> {
+        let Timings { lease_duration, renew_deadline, renew_every } = self.timings;
         let tls =
             [self.metrics_tls_addr.is_some(), self.tls_cert_file.is_some(), self.tls_key_file.is_some()];
-        if self.renew_deadline >= self.lease_duration {
+        if renew_deadline >= lease_duration {
             Err("--renew-deadline must be shorter than --lease-duration")
-        } else if self.renew_every >= self.renew_deadline || self.renew_every.is_zero() {
+        } else if renew_every >= renew_deadline || renew_every.is_zero() {
             Err("--renew-every must be above zero and shorter than --renew-deadline")
-        } else if self.lease_duration.as_secs() >= i32::MAX as u64 {
+        } else if lease_duration.as_secs() >= i32::MAX as u64 {
             Err("--lease-duration is longer than a Lease can state")
         } else if tls.contains(&true) && tls.contains(&false) {
             Err("--metrics-tls-addr, --tls-cert-file and --tls-key-file go together")

@@ -125,7 +125,7 @@ async fn supervise(program: Program, flags: Flags, main: Main<'_>) -> anyhow::Re
         events: Events::new(client.clone(), program.name, pod.clone()),
         cloud_credential: Watch::cluster_config(&client).cache(),
         version: flags.release_version.clone(),
-        timings: flags.timings(),
+        timings: flags.timings,
         ready: watch::Sender::new(false),
         leadership: Leadership::new(None),
         client,
@@ -150,13 +150,11 @@ async fn supervise(program: Program, flags: Flags, main: Main<'_>) -> anyhow::Re
 
     let (stop, mut stopped) = oneshot::channel::<()>();
     let mut ready = shell.ready.subscribe();
-    let (resigned, resignation) = oneshot::channel::<()>();
-    let _election = task::essential("election", async move {
+    let election = task::essential("election", async move {
         tokio::select! {
             _ = &mut stopped => {}
             () = ready.wait_for(|ready| *ready).map(drop) => candidate.run(stopped.map(drop)).await,
         }
-        drop(resigned);
     });
     let outcome = tokio::select! {
         outcome = AssertUnwindSafe(main(shell.clone())).catch_unwind() => {
@@ -170,7 +168,7 @@ async fn supervise(program: Program, flags: Flags, main: Main<'_>) -> anyhow::Re
     shell.gate.seal();
     shell.gate.drained().await;
     drop(stop);
-    let _ = resignation.await;
+    election.await;
     outcome
 }
 
