@@ -36,7 +36,7 @@ impl fmt::Debug for Object {
 }
 
 /// 63 bits of an HMAC. The lowest bit tells whether the value is in `binaryData`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digest(u64);
 
 impl Digest {

@@ -85,8 +85,9 @@ impl Observed {
     }
 }
 
-/// What a restart waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a restart waits for, shown as the label of a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Obstacle {
     SourceMissing,
     Paused,

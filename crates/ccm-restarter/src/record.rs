@@ -29,14 +29,15 @@ pub fn stamp_of(workload: &Workload) -> Option<Timestamp> {
 }
 
 /// How pods are replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Method {
     Stamp,
     Evict,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadRecord {
     format: u64,
@@ -93,17 +94,7 @@ pub enum Lost {
 
 impl WorkloadRecord {
     pub fn new(uid: &str, key: Digest) -> Self {
-        Self {
-            format: FORMAT,
-            key,
-            uid: uid.into(),
-            baseline: Baseline::new(),
-            pending: None,
-            stamp: None,
-            reverted: false,
-            hashed_before: false,
-            restarts: Vec::new(),
-        }
+        Self { format: FORMAT, key, uid: uid.into(), ..Self::default() }
     }
 
     pub fn encode(&self) -> String {

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use keyturn_common::events::{Events, Subject};
 use keyturn_common::metrics::{self, IntCounterVec, IntGaugeVec, NO_LABELS};
 use prometheus::IntGauge;
+use strum::VariantArray;
 
 use crate::plan::Obstacle;
 use crate::record::Method;
@@ -40,55 +41,36 @@ pub fn declare_metrics() {
     for method in [Method::Stamp, Method::Evict] {
         restarts(method).inc_by(0);
     }
-    Obstacle::ALL.into_iter().for_each(|obstacle| stuck(obstacle).add(0));
+    Obstacle::VARIANTS.iter().for_each(|obstacle| stuck(*obstacle).add(0));
     STALE.add(0);
     FOLLOWED.add(0);
 }
 
 pub fn restarts(method: Method) -> prometheus::IntCounter {
-    RESTARTS.with_label_values(&[match method {
-        Method::Stamp => "stamp",
-        Method::Evict => "evict",
-    }])
+    RESTARTS.with_label_values(&[method.to_string()])
 }
 
 fn stuck(obstacle: Obstacle) -> IntGauge {
-    STUCK.with_label_values(&[obstacle.explain().0])
+    STUCK.with_label_values(&[obstacle.to_string()])
 }
 
 impl Obstacle {
-    const ALL: [Self; 9] = [
-        Self::SourceMissing,
-        Self::Paused,
-        Self::BackOff,
-        Self::Rollout,
-        Self::Operator,
-        Self::Termination,
-        Self::Replacement,
-        Self::DisruptionBudget,
-        Self::Refused,
-    ];
-
-    /// Its label, and its cause and remedy.
-    pub fn explain(self) -> (&'static str, &'static str) {
+    /// Its cause and remedy.
+    pub fn explain(self) -> &'static str {
         match self {
-            Self::SourceMissing => ("source_missing", "a source that new pods need is missing: restore it"),
-            Self::Paused => ("paused", "the Deployment is paused: resume it"),
-            Self::BackOff => ("back_off", "there were ten restarts in ten minutes: find what keeps changing"),
-            Self::Rollout => ("rollout", "the rollout does not advance: see why new pods are not ready"),
-            Self::Operator => (
-                "operator",
-                "OpenShift's CCM operator has not updated its config hash: see its ClusterOperator",
-            ),
-            Self::Termination => {
-                ("termination", "a pod does not finish terminating: check its node and finalizers")
+            Self::SourceMissing => "a source that new pods need is missing: restore it",
+            Self::Paused => "the Deployment is paused: resume it",
+            Self::BackOff => "there were ten restarts in ten minutes: find what keeps changing",
+            Self::Rollout => "the rollout does not advance: see why new pods are not ready",
+            Self::Operator => {
+                "OpenShift's CCM operator has not updated its config hash: see its ClusterOperator"
             }
-            Self::Replacement => ("replacement", "a replacement pod is missing or not ready: see why"),
-            Self::DisruptionBudget => (
-                "disruption_budget",
-                "a PodDisruptionBudget forbids the eviction: add a replica or loosen it",
-            ),
-            Self::Refused => ("refused", "the API server refuses the restart"),
+            Self::Termination => "a pod does not finish terminating: check its node and finalizers",
+            Self::Replacement => "a replacement pod is missing or not ready: see why",
+            Self::DisruptionBudget => {
+                "a PodDisruptionBudget forbids the eviction: add a replica or loosen it"
+            }
+            Self::Refused => "the API server refuses the restart",
         }
     }
 }
@@ -123,7 +105,7 @@ impl Report {
     pub fn new(events: &Events, id: &Id, uid: &str) -> Self {
         let subject = Subject {
             api_version: Some("apps/v1".into()),
-            kind: Some(id.kind.names()[0].into()),
+            kind: Some(id.kind.to_string()),
             namespace: Some(id.key.namespace.clone()),
             name: Some(id.key.name.clone()),
             uid: Some(uid.into()),
@@ -176,7 +158,7 @@ impl Report {
     pub fn stuck(&mut self, cause: Option<(Obstacle, String)>) {
         self.stuck = cause.as_ref().map(|(obstacle, _)| GaugeShare::new(stuck(*obstacle), 1));
         let note = |(obstacle, detail): (Obstacle, _)| {
-            format!("The restart is stuck: {}. {detail}", obstacle.explain().1)
+            format!("The restart is stuck: {}. {detail}", obstacle.explain())
         };
         self.standing("RestartStuck", cause.map(note));
     }

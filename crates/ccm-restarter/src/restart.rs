@@ -200,7 +200,7 @@ impl Pass<'_> {
     fn report_wait(&mut self, seen: &Observed, pending: &Pending, (obstacle, particulars): Wait) {
         let deferred = matches!(obstacle, Obstacle::BackOff | Obstacle::Refused);
         let note =
-            deferred.then(|| format!("The restart is deferred: {}. {particulars}", obstacle.explain().1));
+            deferred.then(|| format!("The restart is deferred: {}. {particulars}", obstacle.explain()));
         self.memory.report.standing("RestartDeferred", note);
 
         let is_stuck = self.reached(seen.stuck_at(pending, self.term.settings));

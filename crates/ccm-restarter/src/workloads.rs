@@ -26,8 +26,7 @@ pub struct Id {
 impl Id {
     pub fn parse(text: &str) -> Option<Self> {
         let (kind, key) = text.split_once('/')?;
-        let kind = WorkloadKind::ALL.into_iter().find(|known| known.names()[0] == kind)?;
-        Some(Self { kind, key: Key::parse(key)? })
+        Some(Self { kind: kind.parse().ok()?, key: Key::parse(key)? })
     }
 
     /// The workloads of its kind and namespace.
@@ -54,7 +53,7 @@ impl Id {
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind.names()[0], self.key)
+        write!(f, "{}/{}", self.kind, self.key)
     }
 }
 

@@ -15,8 +15,9 @@ use crate::key;
 const MAX_SUB_PATH_PAIRS: usize = 20_000;
 const LONGEST_KEY: usize = 253;
 
-/// The two kinds of object that configure a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The two kinds of object that configure a pod, shown as annotations spell them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum SourceKind {
     Secret,
     ConfigMap,
@@ -24,14 +25,6 @@ pub enum SourceKind {
 
 impl SourceKind {
     pub const ALL: [Self; 2] = [Self::Secret, Self::ConfigMap];
-
-    /// As annotations spell it.
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Secret => "secret",
-            Self::ConfigMap => "configmap",
-        }
-    }
 }
 
 /// A Secret or a ConfigMap.
@@ -55,16 +48,15 @@ impl Source {
     /// Reads `KIND/NAMESPACE/NAME`, or `KIND/NAME` for a source in `home`.
     pub fn parse(text: &str, home: &str) -> Option<Self> {
         let (kind, rest) = text.split_once('/')?;
-        let kind = SourceKind::ALL.into_iter().find(|known| known.word().eq_ignore_ascii_case(kind))?;
         let (namespace, name) = rest.split_once('/').unwrap_or((home, rest));
-        Self::checked(kind, namespace, name)
+        Self::checked(kind.parse().ok()?, namespace, name)
     }
 }
 
 /// The form that the `restart-on` annotation takes: `secret/NAMESPACE/NAME`.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.kind.word(), self.namespace, self.name)
+        write!(f, "{}/{}/{}", self.kind, self.namespace, self.name)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::api::Meta;
 
 /// The kinds that can be restarted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::EnumString)]
 pub enum WorkloadKind {
     Deployment,
     DaemonSet,
@@ -17,23 +17,11 @@ pub enum WorkloadKind {
 
 impl WorkloadKind {
     pub const ALL: [Self; 3] = [Self::Deployment, Self::DaemonSet, Self::StatefulSet];
-
-    /// Its kind and its plural, as the API spells them.
-    pub fn names(self) -> [&'static str; 2] {
-        match self {
-            Self::Deployment => ["Deployment", "deployments"],
-            Self::DaemonSet => ["DaemonSet", "daemonsets"],
-            Self::StatefulSet => ["StatefulSet", "statefulsets"],
-        }
-    }
 }
 
-crate::resource!(Workload, DynamicResourceScope, |of: WorkloadKind| [
-    "apps",
-    "v1",
-    of.names()[0],
-    of.names()[1]
-]);
+crate::resource!(Workload, DynamicResourceScope, |kind: WorkloadKind| {
+    ["apps".into(), "v1".into(), kind.to_string(), format!("{kind}s").to_lowercase()]
+});
 
 /// The fields that restarts depend on. It is only ever read: changes are sent as patches.
 #[derive(Clone, Debug, Default, Deserialize)]
