@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use keyturn_common::followed::Workload;
-use keyturn_common::references::{Source, SourceKind, containers};
+use keyturn_common::references::{Source, SourceKind, in_environment};
 use serde::Serialize;
 
 /// The pod template annotation that holds its hash.
@@ -22,25 +22,15 @@ pub fn owns(workload: &Workload) -> bool {
 
 /// The sources in its hash: plain volumes, mounted or not, and the environment.
 pub fn hashed_sources(workload: &Workload) -> BTreeSet<Source> {
-    let spec = workload.pod_spec();
-    let mut pairs = Vec::new();
+    let (namespace, spec) = (workload.namespace(), workload.pod_spec());
+    let mut sources: BTreeSet<_> = in_environment(namespace, spec).into_keys().collect();
     for volume in spec.volumes.iter().flatten() {
         let secret = volume.secret.as_ref().and_then(|v| v.secret_name.as_ref());
-        pairs.push((secret, volume.config_map.as_ref().map(|v| &v.name)));
+        sources.extend(secret.map(|name| Source::new(SourceKind::Secret, namespace, name)));
+        sources
+            .extend(volume.config_map.iter().map(|v| Source::new(SourceKind::ConfigMap, namespace, &v.name)));
     }
-    for container in containers(spec) {
-        for from in container.env.iter().flatten().filter_map(|var| var.value_from.as_ref()) {
-            let secret = from.secret_key_ref.as_ref().map(|r| &r.name);
-            pairs.push((secret, from.config_map_key_ref.as_ref().map(|r| &r.name)));
-        }
-        for from in container.env_from.iter().flatten() {
-            let secret = from.secret_ref.as_ref().map(|r| &r.name);
-            pairs.push((secret, from.config_map_ref.as_ref().map(|r| &r.name)));
-        }
-    }
-    let source = |kind, name: Option<&String>| Some(Source::new(kind, workload.namespace(), name?));
-    let both = |(secret, map)| [source(SourceKind::Secret, secret), source(SourceKind::ConfigMap, map)];
-    pairs.into_iter().flat_map(both).flatten().collect()
+    sources
 }
 
 /// Its hash of these sources' `data`, in which a Secret's values are base64.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keyturn_common::followed::{MAX_RESTART_ON, Workload, quoted};
+use keyturn_common::followed::{Workload, bad_switch, read_list};
 use keyturn_common::key;
 use keyturn_common::references::{Source, SourceKind};
 use regex_lite::{Regex, RegexBuilder};
@@ -62,18 +62,12 @@ pub struct Rules {
 impl Rules {
     pub fn of(workload: &Workload) -> Self {
         let value = |name: &str| workload.metadata.annotation(name).or(workload.template_annotation(name));
-        let entries = |name: &str| {
-            value(name).unwrap_or_default().split(',').map(str::trim).filter(|entry| !entry.is_empty())
-        };
         let mut problems = Vec::new();
         let mut is_on = |name: String| match value(&name).map(str::to_ascii_lowercase).as_deref() {
             Some("true" | "t" | "1") => true,
             None | Some("false" | "f" | "0" | "") => false,
             Some(other) => {
-                let other = quoted(other);
-                problems.push(format!(
-                    "Annotation {name} is {other}, which is ignored: use \"true\" or \"false\""
-                ));
+                problems.push(bad_switch(&name, other));
                 false
             }
         };
@@ -81,36 +75,29 @@ impl Rules {
         let auto = is_on(format!("{DOMAIN}/auto"));
         let namespace = workload.namespace();
         for kind in SourceKind::ALL {
-            let word = kind.word();
-            if is_on(format!("{word}.{DOMAIN}/auto")) || auto {
+            if is_on(format!("{kind}.{DOMAIN}/auto")) || auto {
                 rules.auto.push(kind);
             }
-            let exclude = format!("{word}s.exclude.{DOMAIN}/reload");
-            rules.excluded.extend(entries(&exclude).map(|name| Source::new(kind, namespace, name)));
-            let reload = format!("{word}.{DOMAIN}/reload");
-            for entry in entries(&reload).take(MAX_RESTART_ON) {
-                rules.add(kind, namespace, &reload, entry);
-            }
-            if entries(&reload).count() > MAX_RESTART_ON {
-                rules.problems.push(format!(
-                    "Annotation {reload} has more than {MAX_RESTART_ON} entries: the rest are ignored"
-                ));
-            }
+            let excluded = value(&format!("{kind}s.exclude.{DOMAIN}/reload")).unwrap_or_default();
+            let names = excluded.split(',').map(str::trim).filter(|name| !name.is_empty());
+            rules.excluded.extend(names.map(|name| Source::new(kind, namespace, name)));
+            let reload = format!("{kind}.{DOMAIN}/reload");
+            let list = value(&reload).unwrap_or_default();
+            let ignored = read_list(&reload, list, |entry| rules.add(kind, namespace, entry));
+            rules.problems.extend(ignored);
         }
         rules.problems.extend(problems);
         rules
     }
 
-    fn add(&mut self, kind: SourceKind, namespace: &str, annotation: &str, entry: &str) {
+    fn add(&mut self, kind: SourceKind, namespace: &str, entry: &str) -> Result<(), String> {
         if key::is_subdomain(entry) {
-            return self.named.push(Source::new(kind, namespace, entry));
+            self.named.push(Source::new(kind, namespace, entry));
+        } else {
+            let regex = RegexBuilder::new(&format!("^(?:{entry})$")).size_limit(MAX_COMPILED_BYTES).build();
+            let regex = regex.map_err(|error| error.to_string())?;
+            self.patterns.push(Pattern { kind, namespace: namespace.into(), regex });
         }
-        match RegexBuilder::new(&format!("^(?:{entry})$")).size_limit(MAX_COMPILED_BYTES).build() {
-            Ok(regex) => self.patterns.push(Pattern { kind, namespace: namespace.into(), regex }),
-            Err(error) => self.problems.push(format!(
-                "Annotation {annotation} has the entry {}, which is ignored: {error}",
-                quoted(entry)
-            )),
-        }
+        Ok(())
     }
 }

@@ -94,13 +94,10 @@ pub type Usages = BTreeMap<Source, Usage>;
 
 /// What a pod with this spec, in `namespace`, consumes.
 pub fn consumed(namespace: &str, spec: &PodSpec) -> Usages {
-    let mut found = Collector { namespace, usages: Usages::new(), pairs: 0 };
+    let mut found = Collector { namespace, usages: in_environment(namespace, spec), pairs: 0 };
     let mut views = BTreeMap::<_, View>::new();
-    for container in containers(spec) {
-        found.environment(container);
-        for mount in container.volume_mounts.iter().flatten() {
-            views.entry(&mount.name).or_default().add(mount);
-        }
+    for mount in containers(spec).flat_map(|container| container.volume_mounts.iter().flatten()) {
+        views.entry(&mount.name).or_default().add(mount);
     }
     for volume in spec.volumes.iter().flatten() {
         if let Some(view) = views.remove(&volume.name) {
@@ -111,6 +108,13 @@ pub fn consumed(namespace: &str, spec: &PodSpec) -> Usages {
     // The API server does not check the names in volumes.
     usages.retain(|source, _| key::is_subdomain(&source.name));
     usages
+}
+
+/// What it consumes through `env` and `envFrom`.
+pub fn in_environment(namespace: &str, spec: &PodSpec) -> Usages {
+    let mut found = Collector { namespace, usages: Usages::new(), pairs: 0 };
+    containers(spec).for_each(|container| found.environment(container));
+    found.usages
 }
 
 /// Init containers, sidecars among them, and then the main ones.

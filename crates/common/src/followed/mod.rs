@@ -32,7 +32,11 @@ pub fn following(workload: &Workload) -> Following {
     let meta = &workload.metadata;
     let mut found = Following::default();
     if let Some(list) = meta.annotation(RESTART_ON) {
-        (found.api_sources, found.problems) = restart_on(list, workload.namespace());
+        found.problems = read_list(RESTART_ON, list, |entry| {
+            let source = Source::parse(entry, workload.namespace());
+            found.api_sources.push(source.ok_or("use secret/NAME, configmap/NAME or KIND/NAMESPACE/NAME")?);
+            Ok(())
+        });
         found.followed = Some(true);
     }
     if ccm::is_known(workload) {
@@ -42,10 +46,7 @@ pub fn following(workload: &Workload) -> Following {
         None => {}
         Some("true") => found.followed = Some(true),
         Some("false") => found.followed = Some(false),
-        Some(other) => found.problems.push(format!(
-            "Annotation {RESTART} is {}, which is ignored: use \"true\" or \"false\"",
-            quoted(other)
-        )),
+        Some(other) => found.problems.push(bad_switch(RESTART, other)),
     }
     found.api_sources.extend(ccm::api_secrets(workload));
     found.vsphere_configs = ccm::vsphere_configs(workload);
@@ -53,29 +54,30 @@ pub fn following(workload: &Workload) -> Following {
 }
 
 /// A user's text, escaped and cut short enough for a message.
-pub fn quoted(text: &str) -> String {
+fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(100).collect::<String>())
 }
 
-fn restart_on(list: &str, home: &str) -> (Vec<Source>, Vec<String>) {
-    let (mut sources, mut problems) = (Vec::new(), Vec::new());
+/// The problem with an annotation that is neither true nor false.
+pub fn bad_switch(name: &str, value: &str) -> String {
+    format!("Annotation {name} is {}, which is ignored: use \"true\" or \"false\"", quoted(value))
+}
+
+/// Offers each entry of an annotation's list to `take`, and returns the problems.
+pub fn read_list(name: &str, list: &str, mut take: impl FnMut(&str) -> Result<(), String>) -> Vec<String> {
+    let mut problems = Vec::new();
     let mut entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
     for entry in entries.by_ref().take(MAX_RESTART_ON) {
-        match Source::parse(entry, home) {
-            Some(source) => sources.push(source),
-            None => problems.push(format!(
-                "Annotation {RESTART_ON} has the entry {}, which is ignored: \
-                 use secret/NAME, configmap/NAME or KIND/NAMESPACE/NAME",
-                quoted(entry)
-            )),
+        if let Err(why) = take(entry) {
+            let entry = quoted(entry);
+            problems.push(format!("Annotation {name} has the entry {entry}, which is ignored: {why}"));
         }
     }
     if entries.next().is_some() {
-        problems.push(format!(
-            "Annotation {RESTART_ON} has more than {MAX_RESTART_ON} entries: the rest are ignored"
-        ));
+        problems
+            .push(format!("Annotation {name} has more than {MAX_RESTART_ON} entries: the rest are ignored"));
     }
-    (sources, problems)
+    problems
 }
 
 #[cfg(test)]

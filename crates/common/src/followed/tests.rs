@@ -10,6 +10,11 @@ fn workload(mut metadata: Value, template: Value) -> Workload {
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
+fn restart_on(list: &str) -> (Vec<Source>, Vec<String>) {
+    let found = following(&workload(json!({"annotations": {RESTART_ON: list}}), json!({})));
+    (found.api_sources, found.problems)
+}
+
 fn names(sources: &[Source]) -> Vec<String> {
     sources.iter().map(Source::to_string).collect()
 }
@@ -46,7 +51,7 @@ fn a_bad_entry_is_named_and_the_others_are_kept() {
 
 #[test]
 fn an_overlong_list_is_cut_and_reported() {
-    let (sources, problems) = restart_on(&"secret/a,".repeat(MAX_RESTART_ON + 1), "n");
+    let (sources, problems) = restart_on(&"secret/a,".repeat(MAX_RESTART_ON + 1));
     assert_eq!((sources.len(), problems.len()), (MAX_RESTART_ON, 1));
 }
 
@@ -101,7 +106,7 @@ proptest! {
     fn no_text_yields_a_name_that_could_leave_its_url_segment(
         text in "((secret/|configmap/|secretName: )[a-c./%?é -]{0,6}[,\n]){0,5}"
     ) {
-        for source in restart_on(&text, "n").0.into_iter().chain(secrets_in_vsphere_config(&text, "n")) {
+        for source in restart_on(&text).0.into_iter().chain(secrets_in_vsphere_config(&text, "n")) {
             for part in [&source.namespace, &source.name] {
                 prop_assert!(!part.is_empty() && !part.contains(['/', '%', '?', ' ']) && !part.contains(".."));
             }
