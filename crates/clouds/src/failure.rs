@@ -65,6 +65,17 @@ impl Cause {
         matches!(self, Self::Throttled(_) | Self::Passing | Self::Unreachable | Self::Outdated)
     }
 
+    /// There is a root, and it is at fault.
+    pub fn is_bad_root(self) -> bool {
+        matches!(self, Self::RootRefused | Self::RootMalformed | Self::RootIncomplete)
+    }
+
+    /// Trying again is no use until the request, the root or a namespace changes.
+    pub fn awaits_a_change(self) -> bool {
+        self.is_bad_root()
+            || matches!(self, Self::Invalid | Self::MissingNamespace | Self::RootMissing | Self::Insufficient)
+    }
+
     /// The result label of a cloud call.
     pub fn label(self) -> &'static str {
         match self {

@@ -20,6 +20,7 @@ mod http;
 pub mod memo;
 pub mod naming;
 mod outage;
+mod owner;
 pub mod secret;
 pub mod spec;
 #[cfg(test)]

@@ -3,11 +3,11 @@
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::digest;
 
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Cause, Result};
 use crate::traits::Cluster;
 
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-pub const SUFFIX_LENGTH: usize = 5;
+const SUFFIX_LENGTH: usize = 5;
 
 /// The cluster's name, without which nothing is minted.
 pub fn cluster_name(cluster: &Cluster) -> Result<&str> {
@@ -48,11 +48,9 @@ pub fn request_mark(request: &CredentialsRequest, limit: usize) -> String {
     }
 }
 
-/// The refusal for an identity that carries another owner's marks, or none.
-pub fn taken(identity: &str, owner: &str) -> Failure {
-    Cause::Taken.because(format!(
-        "{identity} belongs to {owner}; to take it over and revoke its keys, annotate the request with keyturn.dev/adopt=true"
-    ))
+/// Whether the names are the same up to their last letters, which the Go operator picks at random.
+pub fn differ_in_suffix(name: &str, other: &str) -> bool {
+    name.len() == other.len() && name.starts_with(head(other, other.len().saturating_sub(SUFFIX_LENGTH)))
 }
 
 #[cfg(test)]

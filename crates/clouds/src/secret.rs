@@ -21,6 +21,7 @@ use crate::values;
 pub struct Secret {
     pub metadata: Meta,
     pub data: Data,
+    pub immutable: bool,
 }
 
 impl Secret {

@@ -119,13 +119,18 @@ pub struct Identity<'a> {
     pub request: &'a CredentialsRequest,
     /// The request's Secret, if it has one.
     pub target: Option<&'a Secret>,
+    /// The request was last served by a release that kept some of `providerStatus` in the Secret's annotations.
+    pub is_of_format_1: bool,
     /// Nothing in the cluster says that the identity exists, so creating it first may save a call.
     pub likely_new: bool,
-    /// The request may take over an identity that another owner has marked.
-    pub adopt: bool,
+    /// An identity with only the Go operator's mark is this request's.
+    pub inherits: bool,
+    /// The request asks to take over an identity that another owner has marked.
+    pub adopts: bool,
+    pub is_at_home: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CloudKey {
     pub id: String,
     pub active: bool,
@@ -139,6 +144,8 @@ pub struct Granted {
     /// It did not exist before this call, so no earlier key can be alive.
     pub created: bool,
     pub annotations: Annotations,
+    /// The fields of `providerStatus`, apart from `apiVersion` and `kind`.
+    pub status: Value,
 }
 
 /// A key is the data of a target Secret that holds it.
@@ -150,13 +157,10 @@ pub trait Minter: Send + Sync {
     /// The name in `providerStatus`.
     fn recorded_name(&self, request: &CredentialsRequest) -> Option<String>;
 
-    /// The name that a Secret written by the Go operator gives away.
-    fn name_in_secret(&self, _target: &Secret) -> Option<String> {
-        None
+    /// Uses the key, and returns the name of the identity that has it, if the cloud tells.
+    async fn owner_of(&self, _key: &Data) -> Result<Option<String>> {
+        Ok(None)
     }
-
-    /// The fields of `providerStatus`, apart from `apiVersion` and `kind`.
-    fn provider_status(&self, identity: Identity<'_>) -> Value;
 
     /// How many keys an identity can have at once.
     fn key_limit(&self) -> usize;
@@ -178,6 +182,9 @@ pub trait Minter: Send + Sync {
     async fn inspect(&self, _read_only: &Data, _identity: Identity<'_>) -> Result<Option<Granted>> {
         Err(Cause::Denied.because("this platform has no read-only credential"))
     }
+
+    /// The identity's keys, or `None` if there is no such identity. Another owner's is [`Cause::Taken`].
+    async fn find(&self, root: &Data, identity: Identity<'_>) -> Result<Option<Vec<CloudKey>>>;
 
     async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data>;
 

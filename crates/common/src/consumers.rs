@@ -14,7 +14,7 @@ use crate::references::{Source, SourceKind, consumed};
 use crate::{Key, apiserver};
 
 /// A pod that consumes a Secret and has not finished. A terminating pod has not.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Consumer {
     pub pod: Key,
     pub created: Timestamp,
@@ -35,16 +35,6 @@ struct Owner<'a> {
     kind: WorkloadKind,
     workload: &'a Workload,
     reads_through_api: bool,
-}
-
-/// Every consumer of the Secret, in the order of their names.
-///
-/// It pages through all workloads, since a reader may be anywhere, and the pods of the namespaces that matter.
-///
-/// Anyone can claim to read a Secret of another namespace. Unless the admin has `shared` that namespace,
-/// the restarter ignores the claim, and here it cannot keep an old key alive without end.
-pub async fn find(client: &Client, secret: &Key, shared: bool) -> Result<Vec<Consumer>, kube::Error> {
-    Survey::take(client).await?.consumers(client, secret, shared).await
 }
 
 /// The workloads that the restarter follows, as of one list, for use with many Secrets.
@@ -68,7 +58,10 @@ impl Survey {
         Ok(Self(found))
     }
 
-    /// Like [`find`], with only the pods read live.
+    /// Every consumer of the Secret, with the pods read live.
+    ///
+    /// Anyone can claim to read a Secret of another namespace. Unless the admin has `shared` that namespace,
+    /// the restarter ignores the claim, and here it cannot keep an old key alive without end.
     pub async fn consumers(
         &self,
         client: &Client,

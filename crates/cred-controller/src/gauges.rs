@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use keyturn_clouds::failure::Cause;
+
 use keyturn_clouds::secret::Secret;
 use keyturn_common::api::request::{CredentialsRequest, condition};
 use keyturn_common::duration;
@@ -13,13 +13,12 @@ use keyturn_common::metrics::{self, IntGaugeVec, NO_LABELS, Refresher};
 use keyturn_common::mode::ROOT_ANNOTATION;
 use keyturn_common::platform::Provider;
 
-use crate::controller::Controller;
-use crate::mint::STUCK_PHASES;
-use crate::mint::policy::Policy;
-use crate::mint::state::State;
+use crate::lifecycle::policy::Policy;
 use crate::objects::Objects;
+use crate::request::{self, Context, NEED_A_PERSON};
 use crate::root::Roots;
 use crate::setup::Setup;
+use crate::stored::state::State;
 
 struct Gauges {
     requests: IntGaugeVec,
@@ -32,8 +31,8 @@ struct Gauges {
     stuck: IntGaugeVec,
 }
 
-pub fn register(controller: &Controller) -> Refresher {
-    crate::mint::declare_metrics();
+pub fn register(cx: &Context) -> Refresher {
+    request::declare_metrics();
     let gauge = metrics::gauge;
     let gauges = Gauges {
         requests: gauge("cco_credentials_requests", "Requests by cloud.", &["cloud_type"]),
@@ -53,7 +52,7 @@ pub fn register(controller: &Controller) -> Refresher {
         rotating: gauge("keyturn_rotations_in_progress", "Requests whose condition Rotating is True.", &[]),
         stuck: gauge("keyturn_stuck_rotations", "Rotations that need a person.", &["reason"]),
     };
-    let Controller { shell, objects, setup, roots, options, .. } = controller;
+    let Context { shell, objects, setup, roots, options, .. } = cx;
     let (gate, objects, setup, roots) = (shell.gate.clone(), objects.clone(), setup.clone(), roots.clone());
     let is_main = options.shard.is_none();
     metrics::on_scrape(move || {
@@ -80,7 +79,7 @@ impl Gauges {
         for kind in condition::FAILURES.into_iter().chain([condition::STALE]) {
             self.conditions.with_label_values(&[kind]);
         }
-        for reason in STUCK_PHASES.into_iter().chain(["Failing"]) {
+        for reason in NEED_A_PERSON.into_iter().chain(["Failing"]) {
             self.stuck.with_label_values(&[reason]);
         }
         let (rotating, serves) =
@@ -93,12 +92,12 @@ impl Gauges {
             for found in request.true_conditions() {
                 let kind = found.kind.as_str();
                 let usual = condition::FAILURES.contains(&kind)
-                    || [condition::IGNORED, condition::ORPHANED].contains(&kind);
+                    || [condition::IGNORED, condition::ORPHANED, condition::STATIC].contains(&kind);
                 if (serves && usual) || (setup.is_manual() && kind == condition::STALE) {
                     self.conditions.with_label_values(&[kind]).inc();
                 } else if serves && kind == condition::ROTATING {
                     rotating.inc();
-                    let stuck = STUCK_PHASES.into_iter().find(|phase| *phase == found.reason);
+                    let stuck = NEED_A_PERSON.into_iter().find(|phase| *phase == found.reason);
                     if let Some(reason) = stuck.or(request.failures().next().map(|_| "Failing")) {
                         self.stuck.with_label_values(&[reason]).inc();
                     }
@@ -159,7 +158,7 @@ impl Gauges {
             .map(|standing| standing.map_err(|failure| failure.cause))
         {
             Some(Ok(_)) => 1,
-            Some(Err(Cause::RootRefused | Cause::RootMalformed | Cause::RootIncomplete)) => 0,
+            Some(Err(cause)) if cause.is_bad_root() => 0,
             _ => return,
         };
         self.root_valid.with_label_values(NO_LABELS).set(valid);

@@ -4,11 +4,12 @@ mod controller;
 mod flags;
 mod gauges;
 mod inspect;
-mod mint;
+mod lifecycle;
 mod objects;
-mod reconcile;
+mod request;
 mod root;
 mod setup;
+mod stored;
 mod trust;
 
 use std::process::ExitCode;

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1 as core;
 use keyturn_clouds::secret::Secret;
 use keyturn_common::Key;
-use keyturn_common::api::MetadataOf;
 use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
+use keyturn_common::api::{Meta, MetadataOf};
 use keyturn_common::queue::Queue;
 use keyturn_common::shell::Shell;
 use keyturn_common::watch::{Cache, Watch};
 use parking_lot::Mutex;
 
-use crate::mint::record;
-use crate::reconcile::has_finalizer;
+use crate::stored::{ledger, note};
 
 #[derive(PartialEq)]
 pub struct Namespace {
@@ -54,14 +53,15 @@ pub struct Objects {
     pub secrets: Cache<Secret>,
     pub records: Cache<Secret>,
     pub namespaces: Cache<Namespace>,
+    pub queue: Queue<Key>,
     /// The requests that are in a pass.
-    pub busy: Arc<Mutex<HashSet<Key>>>,
+    busy: Arc<Mutex<HashSet<Key>>>,
     requests_by_target: Index,
     secrets_by_owner: Index,
 }
 
 impl Objects {
-    pub fn watch(shell: &Shell, request_namespaces: Vec<String>, queue: &Queue<Key>) -> Self {
+    pub fn watch(shell: &Shell, request_namespaces: Vec<String>) -> Self {
         let in_reach = move |request: &CredentialsRequest| {
             request_namespaces.is_empty() || request_namespaces.contains(&request.metadata.key().namespace)
         };
@@ -73,7 +73,7 @@ impl Objects {
                 .labels(&format!("{OWNER_LABEL}=true"))
                 .first_from_cache()
                 .cache(),
-            records: Watch::new(&shell.client, &shell.namespace).labels(record::LABEL).cache(),
+            records: Watch::new(&shell.client, &shell.namespace).labels(ledger::LABEL).cache(),
             namespaces: Watch::new(&shell.client, "").cache_with(
                 |MetadataOf::<core::Namespace> { metadata, .. }| {
                     Some(Namespace {
@@ -82,15 +82,17 @@ impl Objects {
                     })
                 },
             ),
+            queue: Queue::new("credreq"),
             busy: Arc::default(),
             requests_by_target: Index::default(),
             secrets_by_owner: Index::default(),
         };
-        objects.wake_on_changes(queue);
+        objects.wake_on_changes();
         objects
     }
 
-    fn wake_on_changes(&self, queue: &Queue<Key>) {
+    fn wake_on_changes(&self) {
+        let queue = &self.queue;
         let (wake, by_target, busy) = (queue.clone(), self.requests_by_target.clone(), self.busy.clone());
         self.requests.on_change(move |key, old, new| {
             let (from, to) = (old.map(CredentialsRequest::target), new.map(CredentialsRequest::target));
@@ -115,7 +117,7 @@ impl Objects {
         });
         let wake = queue.clone();
         self.records.on_change(move |_, old, new| {
-            new.or(old).and_then(record::request_of).into_iter().for_each(|key| wake.add(key))
+            new.or(old).and_then(ledger::request_of).into_iter().for_each(|key| wake.add(key))
         });
         let (wake, by_target) = (queue.clone(), self.requests_by_target.clone());
         self.namespaces.on_change(move |namespace, _, _| {
@@ -134,6 +136,16 @@ impl Objects {
         );
     }
 
+    /// Marks the request as being in a pass, until the answer is dropped.
+    pub fn begin_pass(&self, request: &Key) -> Busy<'_> {
+        self.busy.lock().insert(request.clone());
+        Busy(self, request.clone())
+    }
+
+    pub fn wake_all(&self) {
+        self.queue.add_bulk(self.by_need());
+    }
+
     /// Every request, those that still lack a Secret first.
     pub fn by_need(&self) -> Vec<Key> {
         let mut requests = self.requests.values();
@@ -150,6 +162,10 @@ impl Objects {
         secrets.filter(|secret| secret.owner().as_ref() == Some(request)).collect()
     }
 
+    pub fn remember_request(&self, request: &CredentialsRequest) {
+        self.requests.remember(&request.metadata.key(), request.metadata.resource_version(), request.clone());
+    }
+
     /// Notes the answer to our own write.
     pub fn remember_secret(&self, secret: &Secret) {
         let key = secret.metadata.key();
@@ -159,11 +175,23 @@ impl Objects {
     }
 }
 
+pub struct Busy<'a>(&'a Objects, Key);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.busy.lock().remove(&self.1);
+    }
+}
+
 fn asks_the_same(old: &CredentialsRequest, new: &CredentialsRequest) -> bool {
+    fn asked(metadata: &Meta) -> impl Iterator<Item = (&String, &String)> {
+        metadata.annotations().iter().filter(|(name, _)| *name != note::ANNOTATION)
+    }
     let (before, after) = (&old.metadata, &new.metadata);
     (&before.uid, before.generation, &before.deletion_timestamp)
         == (&after.uid, after.generation, &after.deletion_timestamp)
-        && (&before.labels, &before.annotations) == (&after.labels, &after.annotations)
-        && has_finalizer(old) <= has_finalizer(new)
+        && before.labels == after.labels
+        && asked(before).eq(asked(after))
+        && old.has_finalizer() <= new.has_finalizer()
         && old.status.is_some() <= new.status.is_some()
 }

@@ -7,7 +7,6 @@ use testbed::{ApiProxy, Cloud, Flow, HOME, REQUEST, Request, Signal, eventually}
 
 use crate::fixtures::*;
 
-const STATE: &str = "keyturn.dev/state";
 const READER: &str = "cloud-credential-operator-iam-ro";
 
 #[tokio::test]
@@ -38,9 +37,6 @@ async fn drift_in_the_secret_and_in_the_cloud_is_repaired() {
     aws.admin("iam:PutUserPolicy", &params).await;
     let tag = format!("kubernetes.io/cluster/{}", testbed::CLUSTER_NAME);
     aws.admin("iam:UntagUser", &[("UserName", &untagged.name), ("TagKeys.member.1", &tag)]).await;
-    for name in names {
-        age_key(&rig, name).await;
-    }
 
     let proxy = ApiProxy::start(&rig).await;
     let _controller = rig.cred_controller().via(&proxy.url()).lead().await;
@@ -57,16 +53,6 @@ async fn drift_in_the_secret_and_in_the_cloud_is_repaired() {
         .await;
     }
     a_lagging_cache_or_key_list_causes_no_second_key(&rig, &proxy).await;
-}
-
-/// A young key that AWS does not know is given time to spread.
-async fn age_key(rig: &Rig, name: &str) {
-    let key = format!("app/{name}");
-    let secret = rig.get("Secret", &key).await.unwrap();
-    let mut state: serde_json::Value =
-        secret["metadata"]["annotations"][STATE].as_str().unwrap().parse().unwrap();
-    state["created"] = json!("2001-01-01T00:00:00Z");
-    rig.annotate("Secret", &key, STATE, state.to_string()).await;
 }
 
 async fn a_lagging_cache_or_key_list_causes_no_second_key(rig: &Rig, proxy: &ApiProxy) {

@@ -136,7 +136,11 @@ async fn resource_tags_come_and_go(rig: &Rig) {
 
 async fn a_new_secret_ref_leaves_no_old_secret_or_key(rig: &Rig) {
     let before = mint(rig, "moved").await;
-    rig.request("moved").secret("default/elsewhere").apply(rig).await;
+    rig.request("moved")
+        .secret("default/elsewhere")
+        .annotation("keyturn.dev/max-overlap", "0")
+        .apply(rig)
+        .await;
     assert_eq!(minted(rig, "moved").await.name, before.name);
     rig.gone("Secret", "app/moved").await;
 }

@@ -59,7 +59,7 @@ async fn a_new_root_reaches_every_secret_unless_aws_refuses_it() {
     rig.delete("Secret", "app/two").await;
     all_hold(&rig, &third).await;
 
-    rig.request("two").secret("app/moved").apply(&rig).await;
+    rig.request("two").secret("app/moved").annotation("keyturn.dev/max-overlap", "0").apply(&rig).await;
     holds(&rig, "moved", &third).await;
     rig.gone("Secret", "app/two").await;
     rig.delete(REQUEST, "three").await;

@@ -6,14 +6,24 @@ use crate::fixtures::*;
 
 pub async fn all(rig: &Rig<Aws>) {
     let mut request = Minted::new(rig, "limit", "1h").await;
-    a_second_key_blocks_no_rotation_and_does_not_cost_the_one_in_use(&mut request).await;
+    a_second_key_drains_before_a_rotation_and_does_not_cost_the_one_in_use(&mut request).await;
     a_secret_deleted_during_the_overlap_revokes_both_keys(&mut request).await;
     request.delete().await;
 }
 
-async fn a_second_key_blocks_no_rotation_and_does_not_cost_the_one_in_use(request: &mut Minted<'_, Aws>) {
+async fn a_second_key_drains_before_a_rotation_and_does_not_cost_the_one_in_use(
+    request: &mut Minted<'_, Aws>,
+) {
     let stray = request.rig.cloud.create_key(&request.identity).await;
     request.trigger().await;
+    request.phase("WaitingForConsumers", "no consumer is in sight").await;
+    assert!(request.keys().await.contains(&stray.id));
+    // The rotation that follows must not find the overlap over too.
+    let creation = request.rig.cloud.faults().on("CreateAccessKey").hold_before();
+    request.set(MAX_OVERLAP, "0").await;
+    creation.hit(1).await;
+    request.set(MAX_OVERLAP, "1h").await;
+    creation.clear();
     request.published().await;
     request.phase("WaitingForConsumers", "").await;
     request.assert_old_key_works().await;

@@ -42,9 +42,10 @@ impl Aws {
             .await
     }
 
-    /// Needs no permission, so it tests the key and nothing else.
-    pub async fn whoami(&self, key: &Data) -> Result<()> {
+    /// The ARN of whoever has the key. It needs no permission, so it tests the key and nothing else.
+    pub async fn whoami(&self, key: &Data) -> Result<String> {
         let sts = self.sessions.sts(Some(key))?;
-        send!(self.sessions.calls, "sts:GetCallerIdentity", sts.get_caller_identity()).map(drop)
+        send!(self.sessions.calls, "sts:GetCallerIdentity", sts.get_caller_identity())
+            .map(|caller| caller.arn.unwrap_or_default())
     }
 }

@@ -3,20 +3,23 @@
 use async_trait::async_trait;
 use aws_sdk_iam::types::User;
 use keyturn_common::api::request::CredentialsRequest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::context::Aws;
 use super::forms::{self, POLICY_ANNOTATION};
-use super::spec::{self, Spec};
-use super::tags::{self, Owner, Tags};
+use super::spec::Spec;
+use super::tags::{self, Tags};
 use super::users::{UserCalls, tags_of};
 use crate::failure::{Cause, Result};
 use crate::naming;
-use crate::secret::{Data, Secret};
+use crate::owner::Owner;
+use crate::secret::Data;
 use crate::spec::status_field;
 use crate::traits::{CloudKey, Granted, Identity, Minter};
 
-/// On the Secret: the `resourceTags` keys that we set, so that one can be removed when it is dropped.
+/// In `providerStatus`, as JSON text: the `resourceTags` keys that we set, so that one can be removed when it is dropped.
+const TAGS_FIELD: &str = "resourceTags";
+/// Where format 1 kept that, on the Secret.
 const TAGS_ANNOTATION: &str = "keyturn.dev/aws-tags";
 
 fn policy_name(identity: Identity<'_>) -> String {
@@ -26,14 +29,25 @@ fn policy_name(identity: Identity<'_>) -> String {
         .unwrap_or_else(|| format!("{}-policy", identity.name))
 }
 
+fn noted_tags(identity: Identity<'_>) -> Option<String> {
+    let of_format_1 =
+        || identity.target.filter(|_| identity.is_of_format_1)?.metadata.annotation(TAGS_ANNOTATION);
+    status_field(identity.request, TAGS_FIELD).or_else(|| of_format_1().map(str::to_owned))
+}
+
+fn granted(identity: Identity<'_>, keys: Vec<CloudKey>, document: String, tags: Option<String>) -> Granted {
+    let mut status = json!({"user": identity.name, "policy": policy_name(identity)});
+    if let Some(tags) = tags {
+        status[TAGS_FIELD] = json!(tags);
+    }
+    let annotations = [(POLICY_ANNOTATION, Some(document)), (TAGS_ANNOTATION, None)].into();
+    Granted { keys, created: false, annotations, status }
+}
+
 impl Aws {
     fn owner(&self, identity: Identity<'_>, user: &User) -> Result<Owner> {
-        match tags::owner(&self.cluster, identity.request, &tags_of(user)) {
-            Owner::Other(owner) if !identity.adopt => {
-                Err(naming::taken(&format!("IAM user {}", identity.name), &owner))
-            }
-            owner => Ok(owner),
-        }
+        tags::owner(&self.cluster, identity.request, &tags_of(user))
+            .admit(identity, &format!("IAM user {}", identity.name))
     }
 
     fn missing_tags(&self, identity: Identity<'_>, user: &User) -> Result<Tags> {
@@ -44,22 +58,11 @@ impl Aws {
     }
 
     fn dropped_tags(&self, identity: Identity<'_>, user: &User) -> Vec<String> {
-        let noted = identity.target.and_then(|secret| secret.metadata.annotation(TAGS_ANNOTATION));
         let mut keys: Vec<String> =
-            noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+            noted_tags(identity).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
         let (wanted, present) = (tags::wanted(&self.cluster, identity.request, &Owner::Us), tags_of(user));
         keys.retain(|key| present.contains_key(key) && !wanted.contains_key(key));
         keys
-    }
-
-    fn granted(&self, keys: Vec<CloudKey>, created: bool, document: String) -> Granted {
-        let tags: Vec<&str> = self.settings().resource_tags.iter().map(|tag| tag.key.as_str()).collect();
-        let tags = (!tags.is_empty()).then(|| json!(tags).to_string());
-        Granted {
-            keys,
-            created,
-            annotations: [(POLICY_ANNOTATION, Some(document)), (TAGS_ANNOTATION, tags)].into(),
-        }
     }
 
     /// The user, and whether it is new.
@@ -135,12 +138,8 @@ impl Minter for Aws {
         status_field(request, "user")
     }
 
-    fn name_in_secret(&self, target: &Secret) -> Option<String> {
-        spec::user_of_policy(target.metadata.annotation(POLICY_ANNOTATION)?)
-    }
-
-    fn provider_status(&self, identity: Identity<'_>) -> Value {
-        json!({"user": identity.name, "policy": policy_name(identity)})
+    async fn owner_of(&self, key: &Data) -> Result<Option<String>> {
+        Ok(self.whoami(key).await?.split_once(":user/").map(|(_, name)| name.to_owned()))
     }
 
     fn key_limit(&self) -> usize {
@@ -179,7 +178,9 @@ impl Minter for Aws {
             }
             return Err(failure);
         }
-        Ok(self.granted(keys, created, document))
+        let tags: Vec<&str> = self.settings().resource_tags.iter().map(|tag| tag.key.as_str()).collect();
+        let tags = (!tags.is_empty()).then(|| json!(tags).to_string());
+        Ok(Granted { created, ..granted(identity, keys, document, tags) })
     }
 
     async fn inspect(&self, read_only: &Data, identity: Identity<'_>) -> Result<Option<Granted>> {
@@ -192,10 +193,16 @@ impl Minter for Aws {
         {
             return Ok(None);
         }
-        let mut granted = self.granted(calls.keys().await?, false, document);
         // Dropped tags stay noted until a root can remove them.
-        granted.annotations.remove(TAGS_ANNOTATION);
-        Ok(Some(granted))
+        Ok(Some(granted(identity, calls.keys().await?, document, noted_tags(identity))))
+    }
+
+    async fn find(&self, root: &Data, identity: Identity<'_>) -> Result<Option<Vec<CloudKey>>> {
+        let iam = self.sessions.iam(root)?;
+        let calls = UserCalls { iam: &iam, name: identity.name };
+        let Some(user) = calls.get().await? else { return Ok(None) };
+        self.owner(identity, &user)?;
+        calls.keys().await.map(Some)
     }
 
     async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {
@@ -203,7 +210,7 @@ impl Minter for Aws {
     }
 
     async fn try_key(&self, key: &Data) -> Result<()> {
-        self.whoami(key).await
+        self.whoami(key).await.map(drop)
     }
 
     async fn delete_key(&self, root: &Data, identity: Identity<'_>, id: &str) -> Result<()> {

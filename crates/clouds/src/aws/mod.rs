@@ -39,7 +39,7 @@ impl Platform for Aws {
     }
 
     async fn verify(&self, root: &Data) -> Result<()> {
-        self.outage.note(self.whoami(root).await)
+        self.outage.note(self.whoami(root).await.map(drop))
     }
 
     async fn probe(&self, root: &Data) -> Result<Verdict> {

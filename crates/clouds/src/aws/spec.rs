@@ -53,13 +53,6 @@ impl Spec {
     }
 }
 
-/// The user that a document made by [`Spec::policy`] belongs to.
-pub fn user_of_policy(document: &str) -> Option<String> {
-    let document: Value = serde_json::from_str(document).ok()?;
-    let arn = document["Statement"].as_array()?.last()?["Resource"].as_str()?;
-    Some(arn.split_once(":user/")?.1.to_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -86,7 +79,6 @@ mod tests {
             r#"{"Effect":"Allow","Action":["iam:GetUser"],"Resource":"arn:aws:iam::1:user/u"}]}"#,
         );
         assert_eq!(document.as_deref(), Ok(expected));
-        assert_eq!(user_of_policy(expected).as_deref(), Some("u"));
     }
 
     #[test]

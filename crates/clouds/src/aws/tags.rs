@@ -5,20 +5,13 @@ use std::collections::BTreeMap;
 use keyturn_common::api::request::CredentialsRequest;
 
 use crate::naming;
+use crate::owner::Owner;
 use crate::traits::Cluster;
 
 const CLUSTER: &str = "keyturn.dev/cluster";
 const REQUEST: &str = "keyturn.dev/request";
 
 pub type Tags = BTreeMap<String, String>;
-
-#[derive(Debug, PartialEq)]
-pub enum Owner {
-    Us,
-    /// Marked as the Go operator marks this cluster's users.
-    GoOperator,
-    Other(String),
-}
 
 fn go_mark(cluster: &Cluster) -> (String, String) {
     match cluster.infrastructure.infrastructure_name.as_str() {
@@ -43,16 +36,15 @@ pub fn wanted(cluster: &Cluster, request: &CredentialsRequest, owner: &Owner) ->
 
 pub fn owner(cluster: &Cluster, request: &CredentialsRequest, tags: &Tags) -> Owner {
     let (key, value) = go_mark(cluster);
-    match (tags.get(CLUSTER), tags.get(REQUEST)) {
-        (Some(uid), _) if *uid != cluster.uid => {
-            Owner::Other(format!("another cluster (kube-system UID {uid})"))
-        }
-        (_, Some(mark)) if *mark != naming::request_mark(request, 256) => {
-            Owner::Other(format!("request {mark}"))
-        }
-        (Some(_), Some(_)) => Owner::Us,
+    let ours = (cluster.uid.as_str(), &*naming::request_mark(request, 256));
+    let mark = |name| tags.get(name).map(String::as_str);
+    match (mark(CLUSTER), mark(REQUEST)) {
+        (Some(uid), Some(request)) => Owner::of_marks((uid, request), ours),
+        // One of our two tags was removed by hand.
+        (Some(uid), None) if uid != ours.0 => Owner::of_marks((uid, ""), ours),
+        (None, Some(request)) if request != ours.1 => Owner::of_marks((ours.0, request), ours),
         _ if tags.get(&key) == Some(&value) => Owner::GoOperator,
-        _ => Owner::Other("someone else: it lacks this cluster's tags".into()),
+        _ => Owner::unmarked(),
     }
 }
 
@@ -72,7 +64,7 @@ mod tests {
         let owner_of = |tags| owner(&here, &request, &tags);
         assert_eq!(owner_of(wanted(&here, &request, &Owner::Us)), Owner::Us);
         assert_eq!(owner_of(wanted(&here, &request, &Owner::GoOperator)), Owner::GoOperator);
-        assert!(matches!(owner_of(wanted(&twin, &request, &Owner::Us)), Owner::Other(_)));
+        assert!(matches!(owner_of(wanted(&twin, &request, &Owner::Us)), Owner::Twin(_)));
         assert!(matches!(owner_of(wanted(&here, &Default::default(), &Owner::Us)), Owner::Other(_)));
         assert!(matches!(owner_of(Tags::new()), Owner::Other(_)));
     }

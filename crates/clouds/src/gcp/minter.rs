@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use keyturn_common::api::request::CredentialsRequest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::accounts::{Account, AccountCalls};
 use super::context::Gcp;
@@ -13,14 +13,22 @@ use super::policy::Grant;
 use super::roles::{self, Wanted};
 use super::spec::{Names, Spec};
 use crate::failure::{Cause, Result, Tolerate};
-use crate::naming;
-use crate::secret::{Data, Secret};
+
+use crate::secret::Data;
 use crate::spec::status_field;
-use crate::traits::{Granted, Identity, Minter};
+use crate::traits::{CloudKey, Granted, Identity, Minter};
 
 fn grant(calls: &AccountCalls<'_>, spec: &Spec, role_id: Option<&String>) -> Grant {
     let custom = role_id.map(|id| format!("projects/{}/roles/{id}", calls.session.project));
     Grant { email: calls.email.clone(), roles: spec.predefined_roles.iter().cloned().chain(custom).collect() }
+}
+
+fn granted(identity: Identity<'_>, keys: Vec<CloudKey>, role_id: Option<String>) -> Granted {
+    let status = match role_id {
+        Some(role_id) => json!({"serviceAccountID": identity.name, "roleID": role_id}),
+        None => json!({"serviceAccountID": identity.name}),
+    };
+    Granted { keys, status, ..Default::default() }
 }
 
 impl Gcp {
@@ -35,13 +43,9 @@ impl Gcp {
         identity: Identity<'_>,
         account: &Account,
     ) -> Result<bool> {
-        match names::other_owner(&self.cluster, identity.request, &account.display_name, &account.description)
-        {
-            Some(owner) if !identity.adopt => {
-                Err(naming::taken(&format!("service account {}", calls.email), &owner))
-            }
-            owner => Ok(owner.is_some()),
-        }
+        let owner =
+            names::owner(&self.cluster, identity.request, &account.display_name, &account.description);
+        Ok(owner.admit(identity, &format!("service account {}", calls.email))?.is_adopted())
     }
 
     /// The custom role that the account was last given.
@@ -116,19 +120,14 @@ impl Minter for Gcp {
         status_field(request, "serviceAccountID").filter(|id| names::is_account_id(id))
     }
 
-    fn name_in_secret(&self, target: &Secret) -> Option<String> {
-        let email = KeyFile::of(&target.data).ok()?.email;
-        let (id, _) = email.split_once('@')?;
-        (names::is_account_id(id) && email == names::email(self.project().ok()?, id)).then(|| id.to_owned())
-    }
-
-    fn provider_status(&self, identity: Identity<'_>) -> Value {
-        let role_id = Spec::of(identity.request)
-            .map_or_else(|_| self.role_id(identity), |spec| self.role_id_or_first(identity, &spec));
-        match role_id {
-            Some(role_id) => json!({"serviceAccountID": identity.name, "roleID": role_id}),
-            None => json!({"serviceAccountID": identity.name}),
-        }
+    async fn owner_of(&self, key: &Data) -> Result<Option<String>> {
+        self.try_key(key).await?;
+        let (email, project) = (KeyFile::of(key)?.email, self.project()?);
+        let id = email
+            .split('@')
+            .next()
+            .filter(|id| names::is_account_id(id) && email == names::email(project, id));
+        Ok(id.map(str::to_owned))
     }
 
     fn key_limit(&self) -> usize {
@@ -181,14 +180,14 @@ impl Minter for Gcp {
             }
             return Err(failure);
         }
-        match (role_id, self.role_id(identity)) {
+        match (role_id.clone(), self.role_id(identity)) {
             (Some(id), _) => drop(self.role_ids.lock().insert(identity.name.to_owned(), id)),
             (None, Some(old)) if roles::is_own(identity.name, &old) => {
                 self.delete_roles(&calls, identity, Some(&old)).await?
             }
             (None, _) => {}
         }
-        Ok(Granted { keys, created: account.is_none(), ..Default::default() })
+        Ok(Granted { created: account.is_none(), ..granted(identity, keys, role_id) })
     }
 
     async fn inspect(&self, read_only: &Data, identity: Identity<'_>) -> Result<Option<Granted>> {
@@ -213,7 +212,14 @@ impl Minter for Gcp {
         if calls.session.policy().await?.apply(&grant(&calls, &spec, role_id.as_ref())) {
             return Ok(None);
         }
-        Ok(Some(Granted { keys: calls.keys().await?, ..Default::default() }))
+        Ok(Some(granted(identity, calls.keys().await?, role_id)))
+    }
+
+    async fn find(&self, root: &Data, identity: Identity<'_>) -> Result<Option<Vec<CloudKey>>> {
+        let calls = self.calls(root, identity).await?;
+        let Some(account) = calls.get().await? else { return Ok(None) };
+        self.check_owner(&calls, identity, &account)?;
+        calls.keys().await.map(Some)
     }
 
     async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {

@@ -4,6 +4,7 @@ use keyturn_common::api::request::CredentialsRequest;
 
 use crate::failure::Result;
 use crate::naming::{self, head};
+use crate::owner::Owner;
 use crate::traits::Cluster;
 
 const MARK: &str = "Managed by Keyturn:";
@@ -49,26 +50,16 @@ pub fn description(cluster: &Cluster, request: &CredentialsRequest) -> String {
     format!("{MARK} cluster={} request={}", cluster.uid, naming::request_mark(request, 160))
 }
 
-/// Who owns the account, unless this request does.
-pub fn other_owner(
-    cluster: &Cluster,
-    request: &CredentialsRequest,
-    shown: &str,
-    description: &str,
-) -> Option<String> {
+pub fn owner(cluster: &Cluster, request: &CredentialsRequest, shown: &str, description: &str) -> Owner {
     let Some((_, marks)) = description.split_once(MARK) else {
         // The Go operator's only mark is the display name, which it may cut short by six bytes.
         let whole = display_name(cluster, request);
         let is_go_made =
             !shown.is_empty() && [&whole, head(&whole, whole.len().saturating_sub(6))].contains(&shown);
-        return (!is_go_made).then(|| "someone else: it lacks this cluster's marks".to_owned());
+        return if is_go_made { Owner::GoOperator } else { Owner::unmarked() };
     };
     let mark = |name| marks.split_whitespace().find_map(|word| word.strip_prefix(name)).unwrap_or_default();
-    match (mark("cluster="), mark("request=")) {
-        (uid, _) if uid != cluster.uid => Some(format!("another cluster (kube-system UID {uid})")),
-        (_, owner) if owner != naming::request_mark(request, 160) => Some(format!("request {owner}")),
-        _ => None,
-    }
+    Owner::of_marks((mark("cluster="), mark("request=")), (&cluster.uid, &naming::request_mark(request, 160)))
 }
 
 /// The ids that an account's own role may have, in order of choice. Google bars a deleted id for weeks.
@@ -102,14 +93,17 @@ mod tests {
     #[test]
     fn an_account_is_ours_by_our_marks_or_the_go_operators() {
         let (here, ours) = (cluster("prod", "1"), request("a", "registry"));
-        let owner = |shown, description: &str| other_owner(&here, &ours, shown, description);
-        assert_eq!(owner("renamed", &format!("Keep! {} (ask us)", description(&here, &ours))), None);
-        assert_eq!((owner("prod-re", ""), owner("prod-registry", "a note")), (None, None));
+        let owner = |shown, description: &str| owner(&here, &ours, shown, description);
+        assert_eq!(owner("renamed", &format!("Keep! {} (ask us)", description(&here, &ours))), Owner::Us);
+        assert_eq!(
+            (owner("prod-re", ""), owner("prod-registry", "a note")),
+            (Owner::GoOperator, Owner::GoOperator)
+        );
         let twin = owner("prod-registry", &description(&cluster("prod", "2"), &ours));
-        assert_eq!(twin.as_deref(), Some("another cluster (kube-system UID 2)"));
+        assert_eq!(twin, Owner::Twin("another cluster (kube-system UID 2)".into()));
         let namesake = owner("prod-registry", &description(&here, &request("b", "registry")));
-        assert_eq!(namesake.as_deref(), Some("request b/registry"));
-        assert!(owner("Terraform", "").is_some() && owner("", "").is_some());
+        assert_eq!(namesake, Owner::Other("request b/registry".into()));
+        assert_eq!([owner("Terraform", ""), owner("", "")], [Owner::unmarked(), Owner::unmarked()]);
     }
 
     proptest! {
@@ -122,7 +116,7 @@ mod tests {
             prop_assert!(is_account_id(&id), "{id}");
             prop_assert!(role_ids(&id).all(|role| role.len() <= 64 && !role.contains('-')));
             prop_assert!(display_name(&cluster, &request).len() <= 100 && description.len() <= 256);
-            prop_assert_eq!(other_owner(&cluster, &request, "", &description), None);
+            prop_assert_eq!(owner(&cluster, &request, "", &description), Owner::Us);
         }
     }
 }

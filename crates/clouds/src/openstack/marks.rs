@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keystone::Credential;
 use crate::naming;
+use crate::owner::Owner;
 use crate::traits::{Cluster, Identity};
 
 const SERIAL_LENGTH: usize = 8;
@@ -45,17 +46,15 @@ impl Marks {
         serde_json::json!(self).to_string()
     }
 
-    /// Who owns the credential, if not the bearer of these marks.
-    pub fn other_owner(&self, credential: &Credential) -> Option<String> {
-        match Self::on(credential) {
-            None => Some("someone who left no owner marks".into()),
-            Some(marks) if marks.cluster != self.cluster => {
-                Some(format!("the cluster whose kube-system has UID {}", naming::head(&marks.cluster, 64)))
-            }
-            Some(marks) if marks.request != self.request => {
-                Some(format!("request {}", naming::head(&marks.request, 320)))
-            }
-            Some(_) => None,
+    /// Whose the credential is, for the bearer of these marks.
+    pub fn owner(&self, credential: &Credential) -> Owner {
+        let Some(marks) = Self::on(credential) else { return Owner::unmarked() };
+        match Owner::of_marks((&marks.cluster, &marks.request), (&self.cluster, &self.request)) {
+            Owner::Twin(_) => Owner::Twin(format!(
+                "the cluster whose kube-system has UID {}",
+                naming::head(&marks.cluster, 64)
+            )),
+            owner => owner,
         }
     }
 }
@@ -77,11 +76,12 @@ mod tests {
 
     #[test]
     fn only_the_same_request_of_the_same_cluster_owns_a_credential() {
-        let owner =
-            |description| marks("a/b", "1").other_owner(&Credential { description, ..Default::default() });
-        assert_eq!(owner(Some(marks("a/b", "1").description())), None);
-        assert!(owner(Some(marks("a/b", "2").description())).unwrap().contains("UID 2"));
-        assert_eq!(owner(Some(marks("a/c", "1").description())).unwrap(), "request a/c");
-        assert!(owner(None).is_some() && owner(Some("mine".into())).is_some());
+        let owner = |description| marks("a/b", "1").owner(&Credential { description, ..Default::default() });
+        assert_eq!(owner(Some(marks("a/b", "1").description())), Owner::Us);
+        assert!(
+            matches!(owner(Some(marks("a/b", "2").description())), Owner::Twin(it) if it.contains("UID 2"))
+        );
+        assert_eq!(owner(Some(marks("a/c", "1").description())), Owner::Other("request a/c".into()));
+        assert_eq!([owner(None), owner(Some("mine".into()))], [Owner::unmarked(), Owner::unmarked()]);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use keyturn_common::api::request::CredentialsRequest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::clouds_yaml::Key;
 use super::context::OpenStack;
@@ -14,12 +14,15 @@ use super::keystone::{Credential, Session};
 use super::marks::{self, Marks};
 use crate::failure::{Cause, Result};
 use crate::naming;
+use crate::owner::Owner;
 use crate::secret::Data;
 use crate::spec::status_field;
 use crate::traits::{Annotations, CloudKey, Granted, Identity, Minter};
 
 const STATUS_FIELD: &str = "applicationCredential";
-/// On the Secret: the users who hold its credentials, so that they are found when the root changes user.
+/// In `providerStatus`: the users who hold its credentials, so that they are found when the root changes user.
+const USERS_FIELD: &str = "users";
+/// A copy of that on the Secret, where format 1 had the only one.
 const USERS: &str = "keyturn.dev/openstack-users";
 /// On the Secret: an earlier root's user, whose credentials the present root may not touch.
 const LEFT_BEHIND: &str = "keyturn.dev/openstack-left-behind";
@@ -31,10 +34,11 @@ struct Family {
     hidden_users: Vec<String>,
 }
 
-/// A tenant can write these, but they lead only to credentials that bear the request's own marks.
-fn noted_users(identity: Identity<'_>) -> impl Iterator<Item = &str> {
-    let noted = identity.target.and_then(|secret| secret.metadata.annotation(USERS)).unwrap_or_default();
-    noted.split(',').filter(|id| (1..=64).contains(&id.len())).take(4)
+/// A tenant can write the Secret's copy, but that leads only to credentials that bear the request's own marks.
+fn noted_users(identity: Identity<'_>) -> Vec<String> {
+    let on_secret = || Some(identity.target?.metadata.annotation(USERS)?.to_owned());
+    let noted = status_field(identity.request, USERS_FIELD).or_else(on_secret).unwrap_or_default();
+    noted.split(',').filter(|id| (1..=64).contains(&id.len())).take(4).map(str::to_owned).collect()
 }
 
 impl OpenStack {
@@ -42,16 +46,14 @@ impl OpenStack {
         let (ours, mut family) = (Marks::new(&self.cluster, identity), Family::default());
         let is_in_family = |credential: &Credential| marks::is_of(identity.name, credential);
         for credential in session.list(&session.user).await?.into_iter().filter(is_in_family) {
-            if let Some(owner) = ours.other_owner(&credential).filter(|_| !identity.adopt) {
-                return Err(naming::taken(&format!("application credential {}", credential.name), &owner));
-            }
+            ours.owner(&credential)
+                .admit(identity, &format!("application credential {}", credential.name))?;
             family.credentials.push(credential);
         }
-        for user in noted_users(identity).filter(|user| *user != session.user) {
+        for user in noted_users(identity).iter().filter(|user| **user != session.user) {
             match session.list(user).await {
                 Ok(list) => {
-                    let own =
-                        list.into_iter().filter(|it| is_in_family(it) && ours.other_owner(it).is_none());
+                    let own = list.into_iter().filter(|it| is_in_family(it) && ours.owner(it) == Owner::Us);
                     family.credentials.extend(own);
                 }
                 // Neither says that the root may not ask, and a user who is given up is forgotten for good.
@@ -92,7 +94,9 @@ fn granted(session: &Session, identity: Identity<'_>, family: &Family) -> Grante
     });
     let holders = family.credentials.iter().map(|credential| credential.user.as_str());
     let users: BTreeSet<&str> = holders.chain([session.user.as_str()]).collect();
-    let mut annotations = Annotations::from([(USERS, Some(Vec::from_iter(users).join(",")))]);
+    let users = Vec::from_iter(users).join(",");
+    let status = json!({STATUS_FIELD: identity.name, USERS_FIELD: users});
+    let mut annotations = Annotations::from([(USERS, Some(users))]);
     if !family.hidden_users.is_empty() {
         let note = format!("{}-* of user {}", identity.name, family.hidden_users.join(", "));
         annotations.insert(LEFT_BEHIND, Some(note));
@@ -100,7 +104,7 @@ fn granted(session: &Session, identity: Identity<'_>, family: &Family) -> Grante
     // Keystone's list does not lag, so an empty one proves that the Secret's key is not this root's. With no Secret
     // it proves less: Keystone may still be at work on the first key, for a leader that has died.
     let created = family.credentials.is_empty() && identity.target.is_some();
-    Granted { keys: keys.collect(), created, annotations }
+    Granted { keys: keys.collect(), created, annotations, status }
 }
 
 #[async_trait]
@@ -113,10 +117,6 @@ impl Minter for OpenStack {
 
     fn recorded_name(&self, request: &CredentialsRequest) -> Option<String> {
         status_field(request, STATUS_FIELD)
-    }
-
-    fn provider_status(&self, identity: Identity<'_>) -> Value {
-        json!({STATUS_FIELD: identity.name})
     }
 
     fn key_limit(&self) -> usize {
@@ -137,6 +137,10 @@ impl Minter for OpenStack {
                 Ok(granted(&session, identity, &self.family(&session, identity).await?))
             })
             .await
+    }
+
+    async fn find(&self, root: &Data, identity: Identity<'_>) -> Result<Option<Vec<CloudKey>>> {
+        Ok(Some(self.converge(root, identity).await?.keys).filter(|keys| !keys.is_empty()))
     }
 
     async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {

@@ -14,6 +14,7 @@ use crate::Key;
 pub const SHARD_LABEL: &str = "keyturn.dev/shard";
 /// Label that is `true` on every request's Secret. The annotation of the same name holds the request's key.
 pub const OWNER_LABEL: &str = "cloudcredential.openshift.io/credentials-request";
+pub const FINALIZER: &str = "cloudcredential.openshift.io/deprovision";
 /// Annotation in which a minted Secret describes its own key.
 pub const STATE: &str = "keyturn.dev/state";
 
@@ -28,6 +29,11 @@ pub mod condition {
     pub const ORPHANED: &str = "OrphanedCloudResource";
     /// True from the start of a rotation until the old key is gone. Its reason is the phase.
     pub const ROTATING: &str = "Rotating";
+
+    /// True while a request in token mode keeps a credential of an earlier mode.
+    pub const STATIC: &str = "StaticCredentialKept";
+    /// What the message of [`PROVISION_FAILURE`] begins with.
+    pub const PROVISION_FAILURE_PREFIX: &str = "failed to grant creds: ";
 
     /// Those that mean that the request is failing.
     pub const FAILURES: [&str; 4] = [INSUFFICIENT, MISSING_NAMESPACE, PROVISION_FAILURE, DEPROVISION_FAILURE];
@@ -132,6 +138,16 @@ impl CredentialsRequest {
 
     pub fn is_provisioned(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.provisioned)
+    }
+
+    /// Whether this generation of the spec has been provisioned.
+    pub fn was_served(&self) -> bool {
+        self.is_provisioned()
+            && self.status.iter().all(|it| it.last_sync_generation == self.metadata.generation())
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.metadata.finalizers.iter().flatten().any(|name| name == FINALIZER)
     }
 
     pub fn true_conditions(&self) -> impl Iterator<Item = &Condition> {

@@ -32,6 +32,8 @@ pub fn of(kind: &str, reason: &str) -> Option<&'static str> {
             "look for a cloud policy that blocks the new key; the old key works until then"
         }
         (condition::ROTATING, "RootUnavailable") => "restore the root Secret; the old key works until then",
+        (condition::ROTATING, "SecretBlocked") => "do what the cause says; the present key works until then",
+        (condition::STATIC, _) => "name an identity to assume in the request's providerSpec",
         _ => return None,
     })
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::remedy;
 use super::snapshot::Snapshot;
-use crate::mint::state::State;
+use crate::stored::state::State;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

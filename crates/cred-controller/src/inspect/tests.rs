@@ -4,7 +4,7 @@ use keyturn_common::api::request::{OWNER_LABEL, STATE};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::mint::STUCK_PHASES;
+use crate::request::NEED_A_PERSON;
 
 fn request(name: &str, status: Value) -> Value {
     let spec =
@@ -92,5 +92,5 @@ fn a_cause_cannot_steer_the_terminal() {
 #[test]
 fn every_failure_and_stuck_phase_has_a_remedy() {
     assert!(condition::FAILURES.iter().all(|kind| remedy::of(kind, "").is_some()));
-    assert!(STUCK_PHASES.iter().all(|phase| remedy::of(condition::ROTATING, phase).is_some()));
+    assert!(NEED_A_PERSON.iter().all(|phase| remedy::of(condition::ROTATING, phase).is_some()));
 }

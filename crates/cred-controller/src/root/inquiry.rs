@@ -6,21 +6,21 @@ use std::time::Duration;
 use keyturn_clouds::Verdict;
 use keyturn_clouds::failure::{Cause, Failure, Result};
 use keyturn_clouds::secret::{Data, Secret};
-use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::api::request::{CredentialsRequest, condition};
 use keyturn_common::backoff::{Backoff, jitter};
 use keyturn_common::mode::{Mode, ROOT_ANNOTATION};
 use keyturn_common::platform::Provider;
+use keyturn_common::shell::Shell;
 use tokio::time::Instant;
 
 use super::refusals;
-use crate::controller::Controller;
+
 use crate::setup::Cloud;
 
 const AGAIN: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 const AGAIN_SOON: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
 /// However many requests doubt the root, it is asked about no more often than this.
 const LEAST_GAP: Duration = Duration::from_secs(5);
-const REFUSES: &str = "the cloud refuses root Secret";
 
 pub struct Inquiry {
     cloud: Cloud,
@@ -97,13 +97,13 @@ impl Inquiry {
     }
 
     /// The answer so far, after asking the cloud if that is due.
-    pub async fn answer(&mut self, controller: &Controller) -> Result<Verdict> {
+    pub async fn answer(&mut self, shell: &Shell, every: Duration) -> Result<Verdict> {
         if let Some(answer) = self.answer.clone().filter(|_| Instant::now() < self.due) {
             return answer;
         }
-        let (heard, mut wait) = self.ask(controller).await;
+        let (heard, mut wait) = self.ask(shell).await;
         self.earliest = Instant::now() + wait;
-        let every = controller.options.root_check_every;
+
         if matches!(heard, Ok(Verdict::Mint | Verdict::Passthrough)) {
             (self.setbacks, wait) = (0, jitter(every));
         } else {
@@ -122,11 +122,11 @@ impl Inquiry {
     }
 
     /// What the cloud says now, and the least time before it may be asked again.
-    async fn ask(&self, controller: &Controller) -> (Result<Verdict>, Duration) {
+    async fn ask(&self, shell: &Shell) -> (Result<Verdict>, Duration) {
         let (platform, root) = (self.cloud.platform.clone(), self.cloud.provider.root());
         let explain = |failure: Failure| match failure.cause {
             Cause::Refused | Cause::Denied => {
-                Cause::RootRefused.because(format!("{REFUSES} {root}: {failure}"))
+                Cause::RootRefused.because(format!("the cloud refuses root Secret {root}: {failure}"))
             }
             Cause::RootMalformed | Cause::RootIncomplete => {
                 failure.during(format!("root Secret {root} is malformed"))
@@ -135,7 +135,7 @@ impl Inquiry {
         };
         if self.verify {
             let (verified, wait) = match platform.is_password(&self.data) {
-                true => refusals::guard(&controller.shell, &self.data, platform.verify(&self.data)).await,
+                true => refusals::guard(shell, &self.data, platform.verify(&self.data)).await,
                 false => (platform.verify(&self.data).await, Duration::ZERO),
             };
             if let Err(failure) = verified {
@@ -152,10 +152,8 @@ impl Inquiry {
 
 /// The refusal of the root that an earlier leader reported on this request.
 pub fn reported_refusal(request: &CredentialsRequest) -> Option<Failure> {
-    request.failures().find_map(|found| {
-        let start = found.message.find(REFUSES)?;
-        (found.reason == "RootCredentialRefused").then(|| Cause::RootRefused.because(&found.message[start..]))
-    })
+    let found = request.failures().find(|found| found.reason == "RootCredentialRefused")?;
+    Some(Cause::RootRefused.because(found.message.trim_start_matches(condition::PROVISION_FAILURE_PREFIX)))
 }
 
 /// Weighs what was just heard against the earlier answer about the same value.

@@ -36,6 +36,10 @@ pub async fn guard(
         Err(error) => return (Err(error.into()), Duration::ZERO),
     };
     let left = |refusal: &Refusal| PAUSE.saturating_sub(duration::until(Timestamp::now(), refusal.at));
+    // The version is in the key's name, so a later release's list is never written over.
+    for (key, _) in stored.iter().flat_map(|secret| secret.data.iter()).filter(|(key, _)| *key != KEY) {
+        tracing::warn!(key, "Secret {NAME} has a format that this release does not know; it is left alone");
+    }
     let text = stored.as_ref().and_then(|secret| secret.data.get(KEY));
     let mut refusals: BTreeMap<String, Refusal> =
         text.and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default();

@@ -1,0 +1,82 @@
+//! What a request should have. It follows from the settings, the request and the recorded mode.
+
+use keyturn_clouds::Verdict;
+use keyturn_common::mode::Mode;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Desired {
+    /// The one key of an identity of its own.
+    Minted,
+    RootCopy,
+    /// The name of an identity that the workload assumes with its ServiceAccount token.
+    Token,
+    /// Whatever the admin puts there.
+    Unmanaged,
+    /// Nothing: the request is being deleted, or the Secret's namespace is gone.
+    Absent,
+}
+
+/// What is on record about how a request has been served.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct History {
+    /// The status names an identity, and the ledger is not retiring it.
+    pub has_identity: bool,
+    /// A mint was begun and there is a Secret, so the name may have been lost with the status.
+    pub may_have_minted: bool,
+    /// The status says that this very Secret is a copy of the root.
+    pub was_copied: bool,
+    /// The request was served, and its Secret has the present root. Other modes, older releases and the Go
+    /// operator leave no other trace of a copy.
+    pub has_root_already: bool,
+}
+
+/// For the modes that need a root. `None` means that only a usable root can decide.
+///
+/// In mode `""` a request stays as it was recorded. One with no record is treated as a new one, so an edit of its
+/// Secret never earns it a root that a new request would not get.
+pub fn desired(mode: Mode, verdict: Option<&Verdict>, history: History) -> Option<Desired> {
+    let History { has_identity, may_have_minted, was_copied, has_root_already } = history;
+    match (mode, verdict) {
+        (Mode::Mint, _) => Some(Desired::Minted),
+        (Mode::Passthrough, _) => Some(Desired::RootCopy),
+        (Mode::Manual, _) => Some(Desired::Unmanaged),
+        // The Go operator leaves the identity's name behind when it falls back to a copy.
+        (Mode::Probe, Some(Verdict::Passthrough)) if has_root_already => Some(Desired::RootCopy),
+        (Mode::Probe, _) if has_identity => Some(Desired::Minted),
+        (Mode::Probe, _) if was_copied => Some(Desired::RootCopy),
+        (Mode::Probe, _) if may_have_minted => Some(Desired::Minted),
+        (Mode::Probe, _) if has_root_already => Some(Desired::RootCopy),
+        (Mode::Probe, Some(Verdict::Mint)) => Some(Desired::Minted),
+        (Mode::Probe, Some(Verdict::Passthrough)) => Some(Desired::RootCopy),
+        (Mode::Probe, Some(Verdict::Insufficient(_)) | None) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_probes_verdict_decides_only_where_nothing_is_recorded() {
+        let (unknown, mint, copy) = (History::default(), Some(Verdict::Mint), Some(Verdict::Passthrough));
+        let minted = History { has_identity: true, ..unknown };
+        let copied = History { was_copied: true, ..unknown };
+        for (mode, verdict, history, expected) in [
+            (Mode::Probe, &mint, unknown, Some(Desired::Minted)),
+            (Mode::Probe, &copy, unknown, Some(Desired::RootCopy)),
+            (Mode::Probe, &None, unknown, None),
+            (Mode::Probe, &mint, copied, Some(Desired::RootCopy)),
+            (Mode::Probe, &copy, minted, Some(Desired::Minted)),
+            (Mode::Probe, &copy, History { may_have_minted: true, ..unknown }, Some(Desired::Minted)),
+            (Mode::Probe, &mint, History { has_root_already: true, ..minted }, Some(Desired::Minted)),
+            (Mode::Mint, &mint, copied, Some(Desired::Minted)),
+            (Mode::Passthrough, &copy, minted, Some(Desired::RootCopy)),
+        ] {
+            assert_eq!(
+                desired(mode, verdict.as_ref(), history),
+                expected,
+                "{mode:?} {verdict:?} {history:?}"
+            );
+        }
+    }
+}

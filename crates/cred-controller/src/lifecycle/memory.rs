@@ -1,0 +1,86 @@
+//! What a leader remembers of its own calls, since a cloud's lists lag behind them.
+//!
+//! Losing it can cost a spare key or a longer wait, and never a key that someone holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use keyturn_clouds::CloudKey;
+use keyturn_common::duration;
+
+/// How long a cloud may take to list or to accept a new key.
+pub const KEY_LAG: Duration = Duration::from_secs(60);
+/// How long it may take to show a new identity.
+pub const IDENTITY_LAG: Duration = Duration::from_secs(120);
+
+pub fn is_within(lag: Duration, since: Timestamp, now: Timestamp) -> bool {
+    duration::until(now, since) < lag
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Memory {
+    made: BTreeMap<String, Timestamp>,
+    deleted: BTreeMap<String, Timestamp>,
+    /// When a call that may have made the identity last went unanswered.
+    pub identity_unanswered: Option<Timestamp>,
+    /// The same for a key, with the keys that are known not to be that one.
+    key_unanswered: Option<(Timestamp, BTreeSet<String>)>,
+    /// An earlier leader may have died in the middle of making a key.
+    pub inherits_key_call: bool,
+    /// The staged key, while it is certain that no Secret has ever held it.
+    pub withheld: Option<String>,
+}
+
+impl Memory {
+    /// Notes a call that makes a key. `id` is `None` if there was no answer.
+    pub fn made_key(&mut self, id: Option<&str>, listed: &[CloudKey], now: Timestamp) {
+        if std::mem::take(&mut self.inherits_key_call) || id.is_none() {
+            self.key_unanswered = Some((now, listed.iter().map(|key| key.id.clone()).collect()));
+        }
+        if let Some(id) = id {
+            self.key_unanswered.iter_mut().for_each(|(_, known)| known.extend([id.to_owned()]));
+            self.made.insert(id.to_owned(), now);
+            self.withheld = Some(id.to_owned());
+        }
+    }
+
+    pub fn deleted_key(&mut self, id: &str, now: Timestamp) {
+        self.made.remove(id);
+        self.deleted.insert(id.to_owned(), now);
+    }
+
+    /// The identity is new or gone, so no key that was made before is alive.
+    pub fn forget_keys(&mut self) {
+        self.made.clear();
+    }
+
+    /// Brings a list up to date. Returns whether the list was behind.
+    pub fn correct(&mut self, keys: &mut Vec<CloudKey>, now: Timestamp) -> bool {
+        self.made.retain(|_, at| is_within(KEY_LAG, *at, now));
+        self.deleted.retain(|_, at| is_within(KEY_LAG, *at, now));
+        keys.retain(|key| !self.deleted.contains_key(&key.id));
+        let listed = keys.len();
+        for (id, at) in &self.made {
+            if !keys.iter().any(|key| key.id == *id) {
+                keys.push(CloudKey { id: id.clone(), active: true, created: Some(*at) });
+            }
+        }
+        keys.len() > listed
+    }
+
+    /// Whether a key whose creation went unanswered may still show.
+    pub fn expects_key(&self, now: Timestamp) -> bool {
+        self.key_unanswered.as_ref().is_some_and(|(at, _)| is_within(KEY_LAG, *at, now))
+    }
+
+    /// Whether this is such a key. Nobody has ever seen its secret.
+    pub fn is_unanswered(&self, id: &str, now: Timestamp) -> bool {
+        self.expects_key(now) && self.key_unanswered.as_ref().is_some_and(|(_, known)| !known.contains(id))
+    }
+
+    /// Whether "not found" proves nothing about the identity yet.
+    pub fn expects_identity(&self, now: Timestamp) -> bool {
+        self.identity_unanswered.is_some_and(|at| is_within(IDENTITY_LAG, at, now))
+    }
+}

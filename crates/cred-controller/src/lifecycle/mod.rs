@@ -1,0 +1,16 @@
+//! The one life cycle of a request. Nothing here has a client or a clock.
+//!
+//! [`plan::plan`] turns what was observed into one step. The edge applies that step, tells
+//! [`observed::Observed::learn`] how it went, and asks again until the plan stops.
+
+pub mod desired;
+pub mod ledger;
+pub mod memory;
+#[cfg(test)]
+mod model;
+pub mod note;
+pub mod observed;
+pub mod overlap;
+pub mod plan;
+pub mod policy;
+pub mod step;

@@ -1,0 +1,256 @@
+//! Everything that can happen to the controller from outside, between any two of its steps.
+
+use std::collections::BTreeSet;
+
+use super::world::*;
+
+const MOST_PODS: usize = 3;
+/// How many changes a cache can be behind.
+const MOST_LAG: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    Crash,
+    /// The next step takes effect, and its answer is lost. The search applies it.
+    LostAnswer,
+    /// A pass begins with these objects as they were in that earlier state.
+    StaleCache(Objects, usize),
+    Restore(Objects, usize),
+    /// With `true`, the state annotation is forged to match.
+    Edit(Content, bool),
+    StripAnnotations,
+    DeleteSecret(usize),
+    LoseStatus,
+    LoseProviderStatus,
+    SetMode(Mode),
+    SetTarget(usize),
+    SetRoot(Root),
+    ReplaceRoot,
+    Rotate,
+    /// Someone makes a key in the cloud's console.
+    StrangersKey,
+    DeleteRequest,
+    StartPod,
+    EndPod(usize),
+    /// A new pod starts, and all others end.
+    RollOut,
+    Wait(i64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Objects {
+    Request,
+    Secrets,
+    Ledger,
+    /// What a backup of the application holds: the request without its status, and the Secrets.
+    Application,
+    All,
+}
+
+impl Objects {
+    fn take_from(self, past: &Cluster, present: &Cluster) -> Cluster {
+        let mut mixed = present.clone();
+        if matches!(self, Self::Request | Self::Application | Self::All) {
+            mixed.request = past.request.clone();
+        }
+        if matches!(self, Self::Secrets | Self::Application | Self::All) {
+            mixed.secrets = past.secrets;
+        }
+        if matches!(self, Self::Ledger | Self::All) {
+            mixed.ledger = past.ledger.clone();
+        }
+        mixed
+    }
+}
+
+impl World {
+    pub fn events(&self) -> Vec<Event> {
+        use Event::*;
+        let Some(request) = self.cluster.request.as_ref().filter(|request| !request.is_deleted) else {
+            return if self.pass.is_some() { vec![Crash, LostAnswer] } else { Vec::new() };
+        };
+        let mut events = vec![Crash, Rotate, ReplaceRoot, Wait(2 * MAX_OVERLAP), Wait(MAX_AGE)];
+        let modes = [Mode::Probe, Mode::Mint, Mode::Passthrough, Mode::Token, Mode::Manual];
+        events.extend(modes.into_iter().filter(|mode| *mode != self.mode).map(SetMode));
+        let roots = [Root::MayMint, Root::MayNotMint, Root::Missing];
+        events.extend(roots.into_iter().filter(|root| *root != self.root).map(SetRoot));
+        events.extend((0..PLACES.len()).filter(|at| *at != request.target).map(SetTarget));
+        events.extend((0..PLACES.len()).filter(|at| self.cluster.secrets[*at].is_some()).map(DeleteSecret));
+        events.extend((0..self.pods.len()).map(EndPod));
+        events.extend(request.note.is_some().then_some(DeleteRequest));
+        events.extend(request.status.iter().flat_map(|_| [LoseStatus, LoseProviderStatus]));
+        events.extend(self.keys.as_ref().filter(|keys| keys.len() < KEY_LIMIT).map(|_| StrangersKey));
+        if self.published().is_some() {
+            events.extend([StripAnnotations, RollOut]);
+            events.extend((self.pods.len() < MOST_PODS).then_some(StartPod));
+            events.extend(
+                self.edits().into_iter().flat_map(|content| [Edit(content, false), Edit(content, true)]),
+            );
+        }
+        for age in 0..self.past().len() {
+            events.extend(
+                [Objects::Secrets, Objects::Application, Objects::All].map(|them| Restore(them, age)),
+            );
+            if self.pass.is_none() && age + MOST_LAG >= self.past().len() {
+                let parts = [Objects::Request, Objects::Secrets, Objects::Ledger, Objects::All];
+                events.extend(parts.map(|them| StaleCache(them, age)));
+            }
+        }
+        events.extend(self.pass.as_ref().map(|_| LostAnswer));
+        events
+    }
+
+    /// Whoever edits a Secret can put in whatever it has ever held.
+    fn edits(&self) -> BTreeSet<Content> {
+        let secrets = self.past().iter().flat_map(|past| past.secrets).chain(self.cluster.secrets).flatten();
+        let mangled = self.published().and_then(|secret| match secret.content {
+            Content::Key(key) => Some(Content::Mangled(key)),
+            _ => None,
+        });
+        secrets.map(|secret| secret.content).chain(mangled).chain([Content::Junk]).collect()
+    }
+
+    pub fn suffer(&mut self, event: Event) {
+        self.clock += 2;
+        let (clock, here) = (self.clock, self.target().unwrap_or_default());
+        match event {
+            Event::Crash => (self.pass, self.memory) = (None, None),
+            Event::LostAnswer => {}
+            Event::StaleCache(them, age) => self.begin(them.take_from(&self.past()[age], &self.cluster)),
+            Event::Restore(them, age) => self.restore(them, age),
+            Event::Edit(content, is_forged) => {
+                let described = is_forged.then_some(clock);
+                self.edit(here, |old| Secret {
+                    content,
+                    written: clock,
+                    described,
+                    is_by_outsider: old.is_by_outsider || content != old.content,
+                    ..old
+                });
+            }
+            Event::StripAnnotations => self.write(|cluster| {
+                let strip = |old| Secret { is_marked: false, described: None, ..old };
+                cluster.secrets[here] = cluster.secrets[here].map(strip);
+            }),
+            Event::DeleteSecret(at) => self.delete_secret(at),
+            Event::LoseStatus => self.edit_request(|request| request.status = None),
+            Event::LoseProviderStatus => self.edit_request(|request| {
+                request.status =
+                    request.status.map(|old| Status { is_current: old.is_current, ..Default::default() });
+            }),
+            Event::SetMode(mode) => {
+                self.mode = mode;
+                self.truth.was_minted &= mode != Mode::Passthrough;
+            }
+            Event::SetTarget(at) => {
+                self.truth.must_go.clear();
+                self.edit_request(|request| {
+                    request.target = at;
+                    request.status.iter_mut().for_each(|status| status.is_current = false);
+                });
+            }
+            Event::SetRoot(root) => self.root = root,
+            Event::ReplaceRoot => self.root_value += 1,
+            Event::Rotate => {
+                // A key that is being made at this very moment is as new as any.
+                let is_making = self.pass.as_ref().is_some_and(|pass| pass.seen.learned.made.is_some());
+                self.truth.least_key = self.next_key - u8::from(is_making);
+                self.edit_request(|request| request.trigger = Some((clock % 251) as u8));
+            }
+            Event::StrangersKey => _ = self.make_key(),
+            Event::DeleteRequest => {
+                self.truth.given_up.extend(0..=self.next_key);
+                self.edit_request(|request| request.is_deleted = true);
+            }
+            Event::StartPod => self.start_pod(),
+            Event::EndPod(index) => _ = self.pods.remove(index),
+            Event::RollOut => {
+                self.pods.clear();
+                self.start_pod();
+            }
+            Event::Wait(seconds) => self.clock += seconds,
+        }
+        self.pass.iter_mut().for_each(|pass| pass.seen.now = time(self.clock));
+        if self.truth.was_restored {
+            self.excuse_unknown_secrets();
+        }
+    }
+
+    /// A Secret has lost its annotations, and the restored request its note of it, so nothing links the two.
+    fn excuse_unknown_secrets(&mut self) {
+        let (target, cluster) = (self.target(), &self.cluster);
+        let noted = cluster.request.as_ref().and_then(|request| request.note.as_ref()?.secret.as_ref());
+        for pod in
+            self.pods.iter_mut().filter(|pod| Some(pod.place) != target && noted != Some(&place(pod.place)))
+        {
+            pod.is_protected &= cluster.secrets[pod.place].is_some_and(|secret| secret.is_marked);
+        }
+    }
+
+    fn edit_request(&mut self, edit: impl FnOnce(&mut Request)) {
+        self.write(|cluster| edit(cluster.request.as_mut().expect("events end with the request")));
+    }
+
+    fn start_pod(&mut self) {
+        let Some((place, read)) = self.target().zip(self.published()) else { return };
+        let is_protected = !(read.is_by_outsider && self.truth.is_racing);
+        self.pods.push(Pod { place, read, created: self.clock, is_protected });
+    }
+
+    /// What one outsider wrote and another overwrote, the controller may never have seen.
+    fn overwrite(&mut self) {
+        self.truth.is_racing = true;
+        self.pods.iter_mut().for_each(|pod| pod.is_protected &= !pod.read.is_by_outsider);
+    }
+
+    fn edit(&mut self, at: usize, edit: impl FnOnce(Secret) -> Secret) {
+        self.overwrite();
+        self.write(|cluster| cluster.secrets[at] = cluster.secrets[at].map(edit));
+    }
+
+    fn delete_secret(&mut self, at: usize) {
+        self.overwrite();
+        self.pods.iter_mut().for_each(|pod| pod.is_protected &= pod.place != at);
+        let is_moving = self.cluster.ledger.as_ref().is_some_and(|(ledger, _)| ledger.moving_from.is_some());
+        let is_current =
+            self.cluster.request.as_ref().and_then(|it| it.status).is_some_and(|it| it.is_current);
+        if let Some(Content::Key(key)) = self.published().map(|secret| secret.content)
+            && self.target() == Some(at)
+            && is_current
+            && !is_moving
+        {
+            self.truth.must_go.insert(key);
+        }
+        self.write(|cluster| cluster.secrets[at] = None);
+        if self.published().is_none() {
+            self.truth.given_up.extend(self.key_ids());
+        }
+    }
+
+    /// A restore of everything also takes away what came later. The others only put objects back.
+    fn restore(&mut self, them: Objects, age: usize) {
+        self.overwrite();
+        let (present, mut restored) =
+            (self.cluster.clone(), them.take_from(&self.past()[age], &self.cluster));
+        for (at, secret) in restored.secrets.iter_mut().enumerate() {
+            match secret {
+                Some(secret) => secret.is_by_outsider = true,
+                None if them == Objects::All => {
+                    self.pods.iter_mut().for_each(|pod| pod.is_protected &= pod.place != at);
+                }
+                None => *secret = present.secrets[at],
+            }
+        }
+        if them == Objects::Application {
+            restored.request.iter_mut().for_each(|request| request.status = None);
+        }
+        let note = restored.request.as_ref().and_then(|request| request.note.as_ref());
+        self.truth.is_forgotten |= !note.is_some_and(|note| note.minted);
+        self.write(|cluster| *cluster = restored);
+        if self.published().is_none() {
+            self.truth.given_up.extend(self.key_ids());
+        }
+        (self.truth.was_restored, self.truth.least_key) = (true, 0);
+        self.truth.must_go.clear();
+    }
+}

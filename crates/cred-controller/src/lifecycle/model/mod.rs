@@ -1,0 +1,135 @@
+//! A model check of the real [`plan`]. `KEYTURN_MODEL_EVENTS` sets the number of events after an opening.
+
+mod edge;
+mod events;
+mod promises;
+mod search;
+mod world;
+
+use self::events::Event::{self, *};
+use self::promises::Breach;
+use self::search::{Plan, Search};
+use self::world::{Mode, World};
+use super::ledger::{Ledger, When};
+use super::observed::Observed;
+use super::plan::plan;
+use super::step::Step;
+
+/// Where a search begins. The controller runs until it stops before each of these events, and not after the last.
+type Opening = (Mode, &'static [Event]);
+
+const NEW: Opening = (Mode::Probe, &[]);
+const AT_REST: Opening = (Mode::Probe, &[StartPod]);
+const ROTATING: Opening = (Mode::Mint, &[StartPod, Rotate]);
+const DRAINED: Opening = (Mode::Mint, &[StartPod, Rotate, StartPod, EndPod(0)]);
+const REVOKING: Opening = (Mode::Mint, &[StartPod, DeleteSecret(0)]);
+const MOVING: Opening = (Mode::Mint, &[StartPod, SetTarget(2)]);
+const TO_A_COPY: Opening = (Mode::Mint, &[StartPod, Rotate, StartPod, SetMode(Mode::Passthrough)]);
+const TO_TOKENS: Opening = (Mode::Mint, &[StartPod, SetMode(Mode::Token), RollOut, Wait(10)]);
+const CONVERTING: Opening = (Mode::Passthrough, &[StartPod, SetMode(Mode::Mint)]);
+
+/// The number of steps tried, or the first broken promise and the way to it.
+fn check(plan: Plan, (mode, opening): Opening, events: usize) -> Result<usize, (Breach, String)> {
+    let (mut search, mut world) = (Search::new(plan), World::new(mode));
+    let opened = opening.iter().try_for_each(|event| search.run(&mut world).map(|_| world.suffer(*event)));
+    search.trail.clear();
+    opened.and_then(|()| search.explore(world, events)).map(|()| search.steps).map_err(|breach| {
+        let trail: Vec<String> = search.trail.iter().map(|it| format!("{it:?}")).collect();
+        (breach, format!("{mode:?} {opening:?}\n{}", trail.join("\n")))
+    })
+}
+
+fn holds_after(openings: &[Opening], more_events: usize) {
+    let events =
+        std::env::var("KEYTURN_MODEL_EVENTS").map_or(1, |text| text.parse().expect("a number")) + more_events;
+    for opening in openings {
+        match check(plan, *opening, events) {
+            Ok(steps) => println!("{steps} steps with up to {events} events after {opening:?}"),
+            Err((breach, trail)) => panic!("{breach:?} after {trail}"),
+        }
+    }
+}
+
+#[test]
+fn the_promises_hold_while_a_credential_is_being_replaced() {
+    holds_after(&[ROTATING, REVOKING, MOVING, TO_A_COPY, TO_TOKENS, CONVERTING], 0);
+}
+
+#[test]
+fn the_promises_hold_for_a_first_key_and_at_rest() {
+    holds_after(&[NEW, AT_REST], 1);
+}
+
+#[test]
+fn the_promises_hold_when_an_old_key_is_about_to_go() {
+    holds_after(&[DRAINED], 1);
+}
+
+fn breach_of(planted: Plan, opening: Opening) -> Breach {
+    (1..=2).find_map(|events| check(planted, opening, events).err()).expect("the planted bug is found").0
+}
+
+/// The plan for a view that has been tampered with.
+fn plan_as_if(seen: &Observed, tamper: impl FnOnce(&mut Observed)) -> Step {
+    let mut seen = seen.clone();
+    tamper(&mut seen);
+    plan(&seen)
+}
+
+#[test]
+fn acting_on_a_stale_cache_is_found() {
+    let breach = breach_of(|seen| plan_as_if(seen, |seen| seen.learned.is_confirmed = true), DRAINED);
+    assert_eq!(breach, Breach::KeyTakenFromHolder);
+}
+
+#[test]
+fn overlooking_the_pods_of_a_former_secret_is_found() {
+    let blind = |seen: &Observed| {
+        plan_as_if(seen, |seen| seen.learned.pods.iter_mut().for_each(|(pods, _)| pods.former.clear()))
+    };
+    assert_eq!(breach_of(blind, MOVING), Breach::SecretTakenFromPod);
+}
+
+#[test]
+fn deleting_a_key_that_seems_lost_without_a_look_at_the_pods_is_found() {
+    let hasty =
+        |seen: &Observed| match seen.ledger.retiring.iter().find(|it| matches!(it.when, When::Lost(_))) {
+            Some(lost) if !seen.is_retired(&lost.item) => Step::Retire(lost.item.clone()),
+            _ => plan(seen),
+        };
+    assert_eq!(breach_of(hasty, DRAINED), Breach::KeyTakenFromHolder);
+}
+
+#[test]
+fn keeping_the_old_start_of_an_overlap_across_a_publication_is_found() {
+    let forgetful = |seen: &Observed| match plan(seen) {
+        Step::Save(next) if next == (Ledger { published: None, ..seen.ledger.clone() }) => {
+            plan_as_if(seen, |seen| seen.ledger.published = None)
+        }
+        step => step,
+    };
+    assert_eq!(breach_of(forgetful, TO_TOKENS), Breach::KeyTakenFromHolder);
+}
+
+#[test]
+fn minting_with_no_note_of_it_is_found() {
+    let careless = |seen: &Observed| match plan(seen) {
+        Step::Note(note) if note.minted && seen.is_noted && !seen.note.minted => {
+            plan_as_if(seen, |seen| seen.note.minted = true)
+        }
+        step => step,
+    };
+    assert_eq!(breach_of(careless, CONVERTING), Breach::Leak);
+}
+
+#[test]
+fn taking_a_keys_age_from_the_secret_is_found() {
+    let gullible = |seen: &Observed| {
+        let claimed = seen.secret.as_ref().and_then(|secret| secret.claimed_birth);
+        plan_as_if(seen, |seen| {
+            let keys = seen.learned.listing.iter_mut().flat_map(|listing| &mut listing.keys).flatten();
+            keys.filter(|_| seen.ledger.is_empty()).for_each(|key| key.created = claimed.or(key.created));
+        })
+    };
+    assert_eq!(breach_of(gullible, ROTATING), Breach::RotationPostponed);
+}

@@ -1,0 +1,86 @@
+//! What must hold whenever something is taken away or published, and once the request is steady.
+
+use super::world::{Content, MAX_AGE, MAX_OVERLAP, MIN_OVERLAP, Mode, Root, Secret, World};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Breach {
+    /// Promise 1.
+    KeyTakenFromHolder,
+    SecretTakenFromPod,
+    DeadKeyPublished,
+    /// Promise 2.
+    Leak,
+    /// Promise 3.
+    RootGained,
+    OverlapCutShort,
+    RotationPostponed,
+    RevocationMissed,
+    NeverSteady,
+}
+
+pub type Kept = Result<(), Breach>;
+
+fn ensure(holds: bool, breach: Breach) -> Kept {
+    if holds { Ok(()) } else { Err(breach) }
+}
+
+pub fn may_delete_key(world: &World, key: u8) -> Kept {
+    if !world.is_alive(key) || world.truth.given_up.contains(&key) {
+        return Ok(());
+    }
+    let is_held = world.pods.iter().any(|pod| pod.is_protected && pod.read.content == Content::Key(key));
+    let is_published = world.published().is_some_and(|secret| secret.content == Content::Key(key));
+    // No read can tell of an edit that comes after it.
+    ensure(!is_held && (!is_published || world.truth.is_racing), Breach::KeyTakenFromHolder)?;
+    // A restored ledger has the times of the past. Only the pods still tell who holds what.
+    let replaced = world.truth.replaced.get(&key).filter(|_| !world.truth.was_restored);
+    ensure(replaced.is_none_or(|at| world.clock > at + MIN_OVERLAP), Breach::OverlapCutShort)
+}
+
+pub fn may_delete_secret(world: &World, place: usize) -> Kept {
+    let is_deleted = world.cluster.request.as_ref().is_none_or(|request| request.is_deleted);
+    let is_used = world.pods.iter().any(|pod| pod.is_protected && pod.place == place);
+    ensure(is_deleted || !is_used, Breach::SecretTakenFromPod)
+}
+
+/// `mode` and `root` are those that the pass began with.
+pub fn may_publish(world: &World, content: Content, mode: Mode, root: Root) -> Kept {
+    match content {
+        Content::Key(key) => ensure(world.is_alive(key), Breach::DeadKeyPublished),
+        // The admin's own restore can bring back the record of a copy.
+        Content::Root(_) if mode == Mode::Probe && root == Root::MayMint => {
+            ensure(!world.truth.was_minted || world.truth.was_restored, Breach::RootGained)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The controller has stopped with nothing to wait for.
+pub fn is_steady(world: &World) -> Kept {
+    let cluster = &world.cluster;
+    let no_identity = ensure(world.keys.is_none() || world.truth.is_forgotten, Breach::Leak);
+    ensure(cluster.ledger.is_none(), Breach::Leak)?;
+    ensure(!world.truth.must_go.iter().any(|key| world.is_alive(*key)), Breach::RevocationMissed)?;
+    if cluster.request.is_none() {
+        return no_identity;
+    }
+    let content = |secret: Secret| match secret.content {
+        // Whoever spoils a key and forges the annotation to match has only their own pods to blame. It still rotates.
+        Content::Mangled(key) if secret.described.is_some() => Content::Key(key),
+        content => content,
+    };
+    match (world.published().map(content), world.mode) {
+        (Some(Content::Key(key)), Mode::Mint | Mode::Probe) => {
+            ensure(world.is_alive(key), Breach::NeverSteady)?;
+            ensure(world.key_ids() == [key], Breach::Leak)?;
+            let is_young =
+                world.keys.iter().flatten().all(|(_, at)| world.clock - at <= MAX_AGE + MAX_OVERLAP);
+            ensure(is_young && key >= world.truth.least_key, Breach::RotationPostponed)
+        }
+        (Some(Content::Root(value)), Mode::Passthrough | Mode::Probe) if value == world.root_value => {
+            no_identity
+        }
+        (Some(Content::Token), Mode::Token) => no_identity,
+        _ => Err(Breach::NeverSteady),
+    }
+}

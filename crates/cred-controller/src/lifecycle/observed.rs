@@ -1,0 +1,274 @@
+//! All that the plan knows about one request.
+//!
+//! Of a target Secret's annotations, only [`Target::is_described`] and [`Target::claimed_birth`] get here. The one
+//! can save a call while nothing is at stake, and the other only changes what is reported.
+
+use jiff::Timestamp;
+use keyturn_clouds::CloudKey;
+use keyturn_common::Key;
+
+use super::desired::Desired;
+use super::ledger::{Item, Ledger};
+use super::memory::{KEY_LAG, Memory, is_within};
+use super::note::Note;
+use super::overlap::Pods;
+use super::policy::Policy;
+use super::step::{Answer, Source, Step};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Observed {
+    pub now: Timestamp,
+    pub desired: Desired,
+    /// The Secret that `secretRef` names.
+    pub target: Key,
+    /// `None` while an annotation is bad. Nothing rotates then, and no overlap ends.
+    pub policy: Option<Policy>,
+    /// A digest of the `rotate` annotation.
+    pub trigger: Option<String>,
+    pub is_deleted: bool,
+    /// The status does not say that the request was served as its spec is now.
+    pub is_edited: bool,
+    /// What the note says or, where there is none, what an older release left in its place.
+    pub note: Note,
+    /// The request has that note and the finalizer.
+    pub is_noted: bool,
+    /// There is a root that may do what [`Self::desired`] needs of the cloud.
+    pub has_root: bool,
+    pub key_limit: usize,
+    /// The request has an identity, or may have.
+    pub has_identity: bool,
+    pub has_application: bool,
+    pub secret: Option<Target>,
+    /// The Secrets that `secretRef` may have named before.
+    pub others: Vec<Other>,
+    pub ledger: Ledger,
+    pub learned: Learned,
+    pub memory: Memory,
+}
+
+/// The request's Secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The id of the key that it holds, if it holds anything like one.
+    pub key: Option<String>,
+    /// It holds something that has the form of a credential.
+    pub has_credential: bool,
+    /// It holds the staged key, secret part and all.
+    pub is_staged: bool,
+    /// It holds the root or the token form, whichever is desired.
+    pub is_unminted: bool,
+    pub is_immutable: bool,
+    /// Its annotation says that its data is as we wrote it.
+    pub is_described: bool,
+    /// When its annotation says that the key was made.
+    pub claimed_birth: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Other {
+    pub at: Key,
+    pub key: Option<String>,
+}
+
+/// What the steps of this pass have answered.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Learned {
+    pub is_confirmed: bool,
+    pub listing: Option<Listing>,
+    pub found: Option<Option<Vec<CloudKey>>>,
+    /// Whether the Secret's key worked when it was tried once.
+    pub works: Option<bool>,
+    /// The key that was last verified, and whether the cloud accepts it.
+    pub verified: Option<(String, bool)>,
+    /// With whether they were listed afresh.
+    pub pods: Option<(Pods, bool)>,
+    /// A key that is stored nowhere yet.
+    pub made: Option<String>,
+    pub retired: Vec<Item>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Listing {
+    /// `None` if there is no credential to list them with.
+    pub keys: Option<Vec<CloudKey>>,
+    /// No earlier key can be alive.
+    pub is_new: bool,
+    /// The cloud's own list lacked a key that is too new.
+    pub was_behind: bool,
+    /// It is from an earlier pass, which is good enough to wait on and not to act on.
+    pub is_remembered: bool,
+}
+
+/// What a minted request's Secret holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Held<'a> {
+    /// There is no Secret, or nothing in it works.
+    Nothing,
+    /// A credential that is not this identity's, and that may well work.
+    Foreign,
+    /// A working key of this identity.
+    Key(&'a str),
+}
+
+impl Observed {
+    /// Starts the memory of a leader that sees the request for the first time. `is_named` if the status has the
+    /// identity's name. A predecessor's last call may still take effect.
+    pub fn first_sight(&mut self, is_named: bool) {
+        let is_minting = self.note.minted && self.secret.is_none();
+        self.memory.identity_unanswered = (self.note.minted && !is_named).then_some(self.now);
+        self.memory.inherits_key_call = is_minting || self.ledger.awaits_key();
+    }
+
+    pub fn keys(&self) -> &[CloudKey] {
+        self.learned.listing.as_ref().and_then(|listing| listing.keys.as_deref()).unwrap_or_default()
+    }
+
+    pub fn listed(&self, id: &str) -> Option<&CloudKey> {
+        self.keys().iter().find(|key| key.id == id)
+    }
+
+    pub fn other(&self, at: &Key) -> Option<&Other> {
+        self.others.iter().find(|other| other.at == *at)
+    }
+
+    pub fn is_retired(&self, item: &Item) -> bool {
+        self.learned.retired.contains(item)
+    }
+
+    /// Whether the staged key works, or can still come to work.
+    pub fn staged_is_alive(&self) -> bool {
+        let Some((staged, listing)) = self.ledger.staged.as_ref().zip(self.learned.listing.as_ref()) else {
+            return false;
+        };
+        staged.key.as_deref().is_some_and(|id| match self.listed(id) {
+            Some(key) => key.active,
+            None => listing.keys.is_none() || !listing.is_new && is_within(KEY_LAG, staged.since, self.now),
+        })
+    }
+
+    /// `None` until the keys have been listed and, where that leaves doubt, the Secret's has been tried.
+    pub fn held(&self) -> Option<Held<'_>> {
+        let listing = self.learned.listing.as_ref()?;
+        let Some(secret) = &self.secret else { return Some(Held::Nothing) };
+        let Some(id) = secret.key.as_deref() else {
+            return Some(if secret.has_credential { Held::Foreign } else { Held::Nothing });
+        };
+        let (works, if_it_does) = match self.listed(id) {
+            _ if self.ledger.staged_key() == Some(id) => {
+                (secret.is_staged && self.staged_is_alive(), Held::Key(id))
+            }
+            Some(key) if !key.active => (false, Held::Key(id)),
+            None if listing.keys.is_some() => (self.learned.works?, Held::Foreign),
+            _ => (self.learned.works.or(secret.is_described.then_some(true))?, Held::Key(id)),
+        };
+        Some(if works { if_it_does } else { Held::Nothing })
+    }
+
+    /// The Secret's key, if that is a working one of this identity.
+    pub fn published_key(&self) -> Option<&str> {
+        match self.held()? {
+            Held::Key(id) => Some(id),
+            _ => None,
+        }
+    }
+
+    /// Whether the Secret holds what is desired.
+    pub fn is_in_order(&self) -> bool {
+        match self.desired {
+            Desired::Minted => self.published_key().is_some(),
+            Desired::RootCopy | Desired::Token => {
+                self.secret.as_ref().is_some_and(|secret| secret.is_unminted)
+            }
+            Desired::Unmanaged | Desired::Absent => false,
+        }
+    }
+
+    /// Whether it holds that, or something that serves until its turn comes.
+    pub fn has_credential(&self) -> bool {
+        self.is_in_order() || self.held() == Some(Held::Foreign)
+    }
+
+    /// When the published key is due by its age. The Secret is believed only if the cloud cannot be asked, and then
+    /// nothing can rotate anyway.
+    pub fn rotate_at(&self) -> Option<Timestamp> {
+        let id = self.published_key()?;
+        let created = match self.listed(id) {
+            Some(key) => key.created,
+            None => Some(self.secret.as_ref()?.claimed_birth?),
+        };
+        self.policy?.rotate_at(id, created)
+    }
+
+    /// Takes in how a step went. The edge observes the Secret and the time of a stamp itself.
+    pub fn learn(&mut self, step: &Step, answer: Answer) {
+        let now = self.now;
+        match (step, answer) {
+            (Step::Confirm, Answer::Done) => self.learned.is_confirmed = true,
+            (Step::Grant, Answer::Granted { keys, is_new }) => self.list(keys, is_new),
+            (Step::Grant, Answer::Unanswered) => self.memory.identity_unanswered = Some(now),
+            (Step::Find, Answer::Found(keys)) => {
+                self.memory.identity_unanswered.take_if(|_| keys.is_some());
+                self.learned.found = Some(keys);
+            }
+            (Step::Try, Answer::Works(works)) => self.learned.works = Some(works),
+            (Step::Verify(id), Answer::Works(works)) => self.verified(id, works),
+            (Step::ListPods { fresh }, Answer::Pods(pods)) => self.learned.pods = Some((pods, *fresh)),
+            (Step::Note(note), Answer::Done) => (self.note, self.is_noted) = (note.clone(), true),
+            (Step::Save(ledger) | Step::Stamp(ledger), Answer::Done) => {
+                (self.ledger, self.learned.made, self.learned.pods) = (ledger.clone(), None, None);
+            }
+            (Step::CreateKey, Answer::Made(id)) => self.made(Some(id)),
+            (Step::CreateKey, Answer::Unanswered) => self.made(None),
+            (Step::Publish(_), Answer::Unanswered) => self.memory.withheld = None,
+            (Step::Publish(source), Answer::Done) => {
+                (self.memory.withheld, self.learned.made) = (None, None);
+                // What a former Secret held is still to be judged.
+                self.learned.works = (!matches!(source, Source::Former(_))).then_some(true);
+            }
+            (Step::Retire(item), Answer::Done) => self.retired(item),
+            _ => {}
+        }
+    }
+
+    fn list(&mut self, mut keys: Option<Vec<CloudKey>>, is_new: bool) {
+        if is_new {
+            self.memory.forget_keys();
+        }
+        self.memory.identity_unanswered.take_if(|_| keys.is_some() && self.has_root);
+        // What was remembered of the Secret's key went with the remembered list.
+        self.learned.works = None;
+        let was_behind = keys.as_mut().is_some_and(|keys| self.memory.correct(keys, self.now));
+        self.learned.listing = Some(Listing { keys, is_new, was_behind, is_remembered: false });
+    }
+
+    fn verified(&mut self, id: &str, works: bool) {
+        let is_new = |key: &CloudKey| key.created.is_some_and(|at| is_within(KEY_LAG, at, self.now));
+        // So the Secret's annotation was wrong to vouch for it.
+        if !works && self.ledger.staged_key() != Some(id) && !self.listed(id).is_some_and(is_new) {
+            self.learned.works = Some(false);
+        }
+        self.learned.verified = Some((id.to_owned(), works));
+    }
+
+    fn made(&mut self, id: Option<String>) {
+        let keys = self.learned.listing.get_or_insert_default().keys.get_or_insert_default();
+        self.memory.made_key(id.as_deref(), keys, self.now);
+        keys.extend(id.clone().map(|id| CloudKey { id, active: true, created: Some(self.now) }));
+        self.learned.made = id;
+    }
+
+    fn retired(&mut self, item: &Item) {
+        match item {
+            Item::Key(id) => {
+                self.memory.deleted_key(id, self.now);
+                let keys = self.learned.listing.iter_mut().flat_map(|listing| &mut listing.keys);
+                keys.for_each(|keys| keys.retain(|key| key.id != *id));
+            }
+            Item::Identity => (self.has_identity, self.memory) = (false, Memory::default()),
+            Item::Application => self.has_application = false,
+            Item::Secret(at) if *at == self.target => self.secret = None,
+            Item::Secret(at) => self.others.retain(|other| other.at != *at),
+        }
+        self.learned.retired.push(item.clone());
+    }
+}

@@ -1,0 +1,114 @@
+//! A request that should have one key of an identity of its own.
+
+use std::cmp::Reverse;
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::flow::{Flow, before_publishing, known, save, step_if, wait_if, writable};
+use super::{drain, formers, keys};
+use crate::lifecycle::ledger::{Entry, Item, Ledger, Staged};
+use crate::lifecycle::note::Note;
+use crate::lifecycle::observed::{Held, Observed};
+use crate::lifecycle::step::{Source, Step, Wait};
+
+pub fn plan(seen: &Observed) -> Flow {
+    if let Some(id) = &seen.learned.made {
+        return store(seen, id);
+    }
+    carry_over(seen)?;
+    known(seen.learned.listing.as_ref(), Step::Grant)?;
+    let held = known(seen.held(), Step::Try)?;
+    let published = seen.published_key();
+    let unpublished = seen.ledger.staged_key().filter(|id| published != Some(id));
+    if unpublished.is_none() {
+        drain::stamp(seen, seen.ledger.clone(), published)?;
+    }
+    if !seen.has_root {
+        return without_root(seen);
+    }
+    save(seen, keys::reckon(seen, held))?;
+    if published.is_none() && seen.ledger.staged.is_none() || seen.ledger.awaits_key() {
+        writable(seen)?;
+        make_room(seen)?;
+        // Any key that is made from now on answers the `rotate` annotation as it is now.
+        let answered =
+            Note { trigger: seen.trigger.clone().or(seen.note.trigger.clone()), ..seen.note.clone() };
+        step_if(answered != seen.note, Step::Note(answered))?;
+        return Break(Step::CreateKey);
+    }
+    if let Some(id) = unpublished {
+        writable(seen)?;
+        // With nothing that works in the Secret, a key that has not spread yet is the better of the two.
+        if held != Held::Nothing || seen.listed(id).is_none() {
+            verify(seen, id)?;
+        }
+        before_publishing(seen)?;
+        return Break(Step::Publish(Source::Staged));
+    }
+    retire(seen)
+}
+
+/// A first key goes straight into the Secret. Any other is staged, so that a failed publication costs no second one.
+fn store(seen: &Observed, id: &str) -> Flow {
+    step_if(seen.ledger.staged.is_none(), Step::Publish(Source::Made))?;
+    let staged = Some(Staged { key: Some(id.to_owned()), since: seen.now });
+    save(seen, Ledger { staged, published: None, ..seen.ledger.clone() })
+}
+
+/// A Secret that is renamed within its namespace keeps its key, which needs no root.
+fn carry_over(seen: &Observed) -> Flow {
+    if seen.secret.is_some() {
+        return Continue(());
+    }
+    let next = formers::enter(seen);
+    let Some(former) = next.moving_from.as_ref().and_then(|at| seen.other(at)) else { return Continue(()) };
+    save(seen, next)?;
+    if former.at.namespace == seen.target.namespace && former.key.is_some() {
+        before_publishing(seen)?;
+        return Break(Step::Publish(Source::Former(former.at.clone())));
+    }
+    Continue(())
+}
+
+/// The request stays healthy for as long as nothing in the cloud has to change.
+fn without_root(seen: &Observed) -> Flow {
+    let next = formers::enter(seen);
+    let only_secrets = next.retiring.iter().all(|entry| matches!(entry.item, Item::Secret(_)));
+    let is_idle = next.staged.is_none() && only_secrets && keys::due(seen).is_none();
+    save(seen, if next.staged.is_none() && next.retiring.is_empty() { Ledger::default() } else { next })?;
+    wait_if(!is_idle || seen.published_key().is_none(), Wait::Root)?;
+    retire(seen)
+}
+
+/// At the cloud's limit, a key goes only if it is dead, revoked or drained.
+fn make_room(seen: &Observed) -> Flow {
+    if seen.keys().len() < seen.key_limit {
+        return Continue(());
+    }
+    let mut keys: Vec<_> = seen.keys().iter().filter(|key| seen.published_key() != Some(&key.id)).collect();
+    keys.sort_by_key(|key| Reverse(key.created));
+    if let Some(dead) = keys.iter().find(|key| !key.active) {
+        return Break(Step::Retire(Item::Key(dead.id.clone())));
+    }
+    let entry_of =
+        |id: &str| seen.ledger.retiring.iter().find(|entry| entry.item == Item::Key(id.to_owned()));
+    match drain::first_due(seen, keys.iter().filter_map(|key| entry_of(&key.id)), Wait::Room)? {
+        Some(entry) => Break(Step::Retire(entry.item.clone())),
+        None => Continue(()),
+    }
+}
+
+/// Nothing goes until the published key has been seen to work.
+fn retire(seen: &Observed) -> Flow {
+    let due = drain::first_due(seen, &seen.ledger.retiring, Wait::Consumers)?;
+    let Some((Entry { item, .. }, published)) = due.zip(seen.published_key()) else { return Continue(()) };
+    if matches!(item, Item::Key(_)) {
+        verify(seen, published)?;
+    }
+    Break(Step::Retire(item.clone()))
+}
+
+fn verify(seen: &Observed, id: &str) -> Flow {
+    let answer = seen.learned.verified.as_ref().filter(|(key, _)| key == id);
+    let (_, is_accepted) = known(answer, Step::Verify(id.to_owned()))?;
+    wait_if(!is_accepted, Wait::Acceptance)
+}

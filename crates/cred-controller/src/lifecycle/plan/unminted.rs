@@ -1,0 +1,76 @@
+//! A request whose Secret should hold the root or the token form. What was minted for it before is retired.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::flow::{Flow, before_publishing, known, save, step_if, wait_if};
+use super::{absent, drain, formers};
+use crate::lifecycle::ledger::{Entry, Item, Ledger, Reason, When};
+use crate::lifecycle::observed::Observed;
+use crate::lifecycle::step::{Source, Step, Wait};
+
+pub fn plan(seen: &Observed) -> Flow {
+    let is_published = seen.secret.as_ref().is_some_and(|secret| secret.is_unminted);
+    if is_published {
+        // No key is published again after this, so one that is younger than the stamp gives a restore away.
+        let mut next = seen.ledger.clone();
+        let was_staged = next.staged.take().is_some();
+        drain::stamp(seen, next.clone(), None)?;
+        step_if(was_staged, Step::Save(next))?;
+        // The last leader may have removed the identity and died before it wrote the status.
+        if seen.has_identity && seen.has_root && seen.ledger.when(&Item::Identity).is_none() {
+            let keys = known(seen.learned.found.as_ref(), Step::Find)?;
+            step_if(keys.is_none() && !seen.memory.expects_identity(seen.now), Step::Retire(Item::Identity))?;
+        }
+    }
+    save(seen, reckon(seen, is_published))?;
+    if !is_published {
+        before_publishing(seen)?;
+        return Break(Step::Publish(Source::Unminted));
+    }
+    // Keys that are only draining go with their identity.
+    let own_turn =
+        |entry: &&Entry| !matches!((&entry.item, entry.when), (Item::Key(_), When::Drained | When::Lost(_)));
+    let mut entries: Vec<&Entry> = seen.ledger.retiring.iter().filter(own_turn).collect();
+    // Trouble in the cloud must not keep a former Secret.
+    entries.sort_by_key(|entry| !matches!(entry.item, Item::Secret(_)));
+    drain::first_due(seen, entries, Wait::Consumers)?.map_or(Continue(()), |entry| retire(seen, entry))
+}
+
+fn reckon(seen: &Observed, is_published: bool) -> Ledger {
+    let mut next = formers::enter(seen);
+    let is_given_up = formers::is_given_up(seen, &next);
+    let held_other = !is_published && seen.secret.as_ref().is_some_and(|secret| secret.has_credential);
+    for (item, exists, is_unused) in [
+        (Item::Identity, seen.has_identity, false),
+        (Item::Application, seen.has_application, !held_other && next.moving_from.is_none()),
+    ] {
+        let is_new = next.when(&item).is_none();
+        if !exists {
+            next.remove(&item);
+            continue;
+        } else if is_given_up || is_new && is_unused {
+            next.revoke(item, seen.now);
+        } else if is_new {
+            next.drain(item);
+        }
+        next.reason = Some(Reason::ModeChange);
+    }
+    next.retiring.retain(|entry| seen.has_identity || !matches!(entry.item, Item::Key(_)));
+    if next.retiring.is_empty() { Ledger::default() } else { next }
+}
+
+fn retire(seen: &Observed, Entry { item, when }: &Entry) -> Flow {
+    wait_if(!seen.has_root && !matches!(item, Item::Secret(_)), Wait::Root)?;
+    if *item != Item::Identity {
+        return Break(Step::Retire(item.clone()));
+    }
+    let given_up = if let When::Revoked(at) = when { Some(*at) } else { seen.ledger.published };
+    let keys = known(seen.learned.found.as_ref(), Step::Find)?;
+    // The ledger has been restored from before this key was made, so the key has not drained.
+    if keys.iter().flatten().any(|key| key.created > given_up) {
+        let mut next = seen.ledger.clone();
+        next.drain(Item::Identity);
+        return Break(Step::Save(next));
+    }
+    absent::remove_identity(seen)
+}

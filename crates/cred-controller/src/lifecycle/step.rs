@@ -1,0 +1,87 @@
+//! The steps of the life cycle, and what each can answer.
+
+use keyturn_clouds::CloudKey;
+use keyturn_common::Key;
+
+use super::ledger::{Item, Ledger};
+use super::note::Note;
+use super::overlap::{Overlap, Pods};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Ends the pass unless the request, the Secret and the ledger are still as they were observed.
+    Confirm,
+    /// Creates or mends the identity, and lists its keys. Without a root, it only looks.
+    Grant,
+    /// Lists the keys of an identity that is to go.
+    Find,
+    /// Uses the Secret's key once, to learn whether it works.
+    Try,
+    /// Uses this key, the staged or the published one, until it is certain that the cloud accepts it.
+    Verify(String),
+    /// With `fresh`, nothing is taken from a list that other requests share.
+    ListPods {
+        fresh: bool,
+    },
+    /// Writes the note and the finalizer.
+    Note(Note),
+    /// Writes the ledger. An empty one is deleted.
+    Save(Ledger),
+    /// Writes the ledger with the time at which the Secret's data changed, if that was after the ledger's last write,
+    /// and else with the present time.
+    Stamp(Ledger),
+    CreateKey,
+    Publish(Source),
+    Retire(Item),
+    /// Removes the finalizer.
+    Release,
+    /// Ends the pass. With no wait, the request is steady.
+    Stop(Option<Wait>),
+}
+
+/// What the Secret is to hold.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// The key that this pass has made.
+    Made,
+    Staged,
+    /// The key that this former Secret holds.
+    Former(Key),
+    /// The root, or the name of an identity to assume.
+    Unminted,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    /// For the cloud to accept the new key.
+    Acceptance,
+    Consumers(Overlap),
+    /// For consumers too, since the cloud allows no more keys and each may be held.
+    Room(Overlap),
+    /// For the rotation annotations to be mended.
+    Policy,
+    Root,
+    /// For the cloud to show an identity whose creation went unanswered.
+    Identity,
+    /// The Secret cannot be changed.
+    Immutable,
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Done,
+    /// The step failed, and may have taken effect all the same.
+    Unanswered,
+    /// The step failed and changed nothing.
+    Refused,
+    /// `None` if there is no credential to list them with. `is_new` if no earlier key can be alive.
+    Granted {
+        keys: Option<Vec<CloudKey>>,
+        is_new: bool,
+    },
+    /// `None` if there is no such identity.
+    Found(Option<Vec<CloudKey>>),
+    Works(bool),
+    Pods(Pods),
+    Made(String),
+}

@@ -1,0 +1,133 @@
+//! Whether a request is ours to serve at all. Nothing here calls a cloud.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keyturn_clouds::Platform;
+use keyturn_clouds::failure::{Cause, Result};
+use keyturn_clouds::secret::Data;
+use keyturn_common::api::MetadataOf;
+use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::{Key, apiserver};
+use kube::Api;
+
+use super::claim::{self, Elsewhere};
+use super::context::Context;
+use super::ownership;
+use super::report::{Outcome, Report};
+use crate::root::Standing;
+use crate::setup::Setup;
+
+/// A request of old OpenShift releases that nothing uses any more.
+const STALE_REQUEST: &str = "cloud-credential-operator-s3";
+const CRD: &str = "credentialsrequests.cloudcredential.openshift.io";
+
+pub struct Admitted {
+    pub platform: Arc<dyn Platform>,
+    pub root: Standing,
+    pub lacks_namespace: bool,
+}
+
+pub async fn admit(
+    cx: &Context,
+    setup: &Setup,
+    request: &CredentialsRequest,
+) -> Result<ControlFlow<Report, Admitted>> {
+    let skip = |outcome: Outcome| Ok(Break(outcome.into()));
+    match claim::check(cx, request).await? {
+        None => {}
+        Some(Elsewhere::Nothing) => return skip(Outcome::Untouched),
+        Some(Elsewhere::Claim(left)) => {
+            return Ok(Break(Report { wake: Some(left), awaits_claim: true, ..Outcome::Untouched.into() }));
+        }
+    }
+    let is_deleted = request.metadata.deletion_timestamp.is_some();
+    if is_deleted && request.has_finalizer() && is_being_uninstalled(cx, request).await? {
+        claim::release(cx, request).await?;
+        tracing::info!("Keyturn is being uninstalled, so the request's Secret and cloud identity stay");
+        return skip(Outcome::Untouched);
+    }
+    if setup.settings.mode.is_err() || is_deleted && !request.has_finalizer() {
+        return skip(Outcome::Untouched);
+    }
+    if !is_deleted && let Some(outcome) = Box::pin(check(cx, setup, request)).await? {
+        return skip(outcome);
+    }
+    let (platform, root) = match &setup.cloud {
+        Some(cloud) => (cloud.platform.clone(), cx.roots.standing(setup)),
+        None => (Arc::new(NoCloud) as _, Some(Err(Cause::RootMissing.because("there is no cloud")))),
+    };
+    let Some(root) = root else { return skip(Outcome::Untouched) };
+    let lacks_namespace = !is_deleted && lacks_namespace(cx, &request.target()).await?;
+    Ok(Continue(Admitted { platform, root, lacks_namespace }))
+}
+
+/// The outcome for a request that is not to be served.
+async fn check(cx: &Context, setup: &Setup, request: &CredentialsRequest) -> Result<Option<Outcome>> {
+    let home = &cx.shell.namespace;
+    if request.metadata.key() == Key::new(home, STALE_REQUEST) {
+        if setup.is_manual() {
+            return Ok(Some(Outcome::Stale));
+        }
+        apiserver::delete(&cx.api(home), request).await?;
+        return Ok(Some(Outcome::Untouched));
+    }
+    if setup.is_manual() && !setup.uses_tokens() {
+        return Ok(Some(Outcome::Untouched));
+    }
+    let kind = request.provider_kind().ok_or_else(|| match request.spec.provider_spec {
+        None => Cause::Invalid.because("spec.providerSpec is missing"),
+        Some(_) => Cause::Invalid.because("spec.providerSpec.kind is missing or is not a string"),
+    })?;
+    let Some(cloud) = setup.cloud.as_ref().filter(|cloud| cloud.provider.spec_kind() == kind) else {
+        return Ok(Some(Outcome::Ignored));
+    };
+    ownership::check_reach(request, &request.target(), home)?;
+    cloud.platform.check_spec(request).map(|()| None)
+}
+
+/// Deleting the CRD, or Keyturn's own namespace, deletes requests that nobody meant to revoke.
+async fn is_being_uninstalled(cx: &Context, request: &CredentialsRequest) -> Result<bool> {
+    let (client, home) = (&cx.shell.client, &cx.shell.namespace);
+    let crd = Api::<MetadataOf<CustomResourceDefinition>>::all(client.clone()).get_opt(CRD).await?;
+    if crd.is_none_or(|crd| crd.metadata.deletion_timestamp.is_some()) {
+        return Ok(true);
+    }
+    Ok(request.metadata.namespace() == home && is_terminating(cx, home).await? != Some(false))
+}
+
+/// `None` if there is no such namespace.
+async fn is_terminating(cx: &Context, name: &str) -> Result<Option<bool>> {
+    let live = Api::<MetadataOf<Namespace>>::all(cx.shell.client.clone()).get_opt(name).await?;
+    Ok(live.map(|live| live.metadata.deletion_timestamp.is_some()))
+}
+
+/// The cache may lag behind a namespace that was applied together with the request.
+async fn lacks_namespace(cx: &Context, target: &Key) -> Result<bool> {
+    if cx.objects.namespaces.get(&Key::new("", &target.namespace)).is_some_and(|found| !found.terminating) {
+        return Ok(false);
+    }
+    // Pods of a namespace that is going may need their credential to the end.
+    let has_secret = cx.objects.secrets.get(target).is_some();
+    Ok(is_terminating(cx, &target.namespace).await?.is_none_or(|is_going| is_going && !has_secret))
+}
+
+/// The platform of a cluster that has none that we serve, where a request can only be deleted.
+struct NoCloud;
+
+#[async_trait::async_trait]
+impl Platform for NoCloud {
+    fn owns_key(&self, _key: &str) -> bool {
+        false
+    }
+
+    fn passthrough(&self, _root: &Data) -> Result<Data> {
+        Ok(Data::default())
+    }
+
+    async fn verify(&self, _root: &Data) -> Result<()> {
+        Ok(())
+    }
+}

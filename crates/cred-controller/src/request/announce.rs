@@ -1,0 +1,116 @@
+//! The Events, log lines and counters that tell of what has been done.
+
+use std::sync::LazyLock;
+
+use keyturn_common::api::Condition;
+use keyturn_common::api::request::{CredentialsRequest, STATE, condition};
+use keyturn_common::metrics::{self, IntCounterVec};
+use kube::Resource;
+
+use super::context::Context;
+use super::phase::{NEED_A_PERSON, Phase};
+use super::view::View;
+use crate::lifecycle::desired::Desired;
+use crate::lifecycle::ledger::{Entry, Item, Ledger, Reason, When};
+use crate::lifecycle::step::{Source, Step};
+use crate::stored::Unreadable;
+use crate::stored::state::State;
+
+static ROTATIONS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    metrics::counter("keyturn_rotations_total", "Rotations that were completed.", &["reason"])
+});
+
+/// Gives every series a zero, so that the first rotation shows as an increase.
+pub fn declare_metrics() {
+    for reason in Reason::ALL {
+        ROTATIONS.with_label_values(&[reason.label()]);
+    }
+}
+
+fn tell(cx: &Context, request: &CredentialsRequest, reason: &'static str, note: String) {
+    tracing::info!("{note}");
+    cx.shell.events.normal(request.object_ref(&()), reason, note);
+}
+
+pub fn warn(cx: &Context, request: &CredentialsRequest, reason: &'static str, note: impl AsRef<str>) {
+    tracing::warn!("{}", note.as_ref());
+    cx.shell.events.warning(request.object_ref(&()), reason, note);
+}
+
+/// `view` is still as it was before the step.
+pub fn step(cx: &Context, view: &View, step: &Step) {
+    let (request, seen) = (&view.request, &view.seen);
+    match step {
+        Step::Release => tracing::info!("deprovisioned"),
+        _ if seen.desired == Desired::Absent => {}
+        Step::Save(next) => saved(cx, view, next),
+        Step::Publish(Source::Staged) => {
+            tell(cx, request, "KeyPublished", format!("published a new key in Secret {}", seen.target));
+        }
+        Step::Retire(Item::Key(_)) => tracing::info!(identity = view.named(), "revoked a key"),
+        Step::Retire(Item::Identity) if seen.learned.found != Some(None) => {
+            tell(cx, request, "IdentityRemoved", format!("cloud identity {} is retired", view.named()));
+        }
+        Step::Retire(Item::Secret(at)) => tracing::info!(secret = %at, "retired a former Secret"),
+        _ => {}
+    }
+}
+
+fn saved(cx: &Context, view: &View, next: &Ledger) {
+    let (request, before, name) = (&view.request, &view.seen.ledger, view.named());
+    let begins = next.staged.is_some() && (before.staged.is_none() || before.reason != next.reason);
+    if let Some(reason) = next.reason.filter(|_| begins) {
+        tell(cx, request, "RotationStarted", format!("replacing the key of {name} ({})", reason.label()));
+    }
+    for Entry { item, when } in next.retiring.iter().filter(|entry| before.when(&entry.item).is_none()) {
+        let later = "will be removed once its consumers have moved";
+        match (item, when) {
+            (Item::Identity, When::Drained) => {
+                tell(cx, request, "ModeChanged", format!("cloud identity {name} {later}"))
+            }
+            (Item::Secret(at), _) => tell(cx, request, "SecretRefChanged", format!("Secret {at} {later}")),
+            (Item::Key(id), When::Drained) if !begins && before.staged_key() != Some(id) => {
+                warn(
+                    cx,
+                    request,
+                    "UnknownKey",
+                    format!("key {id} of {name} is not in the Secret, and {later}"),
+                );
+            }
+            _ => {}
+        }
+    }
+    if let Some(reason) = before.reason.filter(|_| next.is_empty()) {
+        ROTATIONS.with_label_values(&[reason.label()]).inc();
+        if view.seen.desired == Desired::Minted {
+            tell(cx, request, "Rotated", format!("{name} has no old key left"));
+        }
+    }
+}
+
+/// The same warning is sent only once in a while.
+pub fn obstacles(cx: &Context, view: &View, phase: Option<&Phase>) {
+    let subject = || view.request.object_ref(&());
+    if let Some(phase) = phase.filter(|phase| NEED_A_PERSON.contains(&phase.reason)) {
+        cx.shell.events.warning(subject(), "RotationStuck", &phase.message);
+    }
+    if let Some(Err(unknown @ Unreadable::Version(_))) = view.secret.as_deref().and_then(State::read) {
+        let note = format!("annotation {STATE} of Secret {} {unknown}, and is left alone", view.seen.target);
+        cx.shell.events.warning(subject(), "UnknownFormat", note);
+    }
+}
+
+pub fn status(cx: &Context, before: &CredentialsRequest, after: &CredentialsRequest, is_served: bool) {
+    let is_new = |found: &&Condition| {
+        !before.true_conditions().any(|old| (&old.kind, &old.message) == (&found.kind, &found.message))
+    };
+    for found in after.true_conditions().filter(is_new) {
+        let mut warned_of = condition::FAILURES.into_iter().chain([condition::STATIC]);
+        if let Some(reason) = warned_of.find(|kind| *kind == found.kind) {
+            warn(cx, after, reason, &found.message);
+        }
+    }
+    if is_served && !before.is_provisioned() {
+        tell(cx, after, "Provisioned", format!("provisioned Secret {}", after.target()));
+    }
+}

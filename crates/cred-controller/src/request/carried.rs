@@ -1,0 +1,59 @@
+//! What one pass over a request leaves for the next, for as long as this replica leads.
+
+use std::time::Duration;
+
+use keyturn_clouds::Granted;
+use keyturn_clouds::secret::Secret;
+use keyturn_common::Key;
+use keyturn_common::api::MetadataOf;
+use keyturn_common::backoff::jitter;
+use keyturn_common::watch::Cache;
+use tokio::time::Instant;
+
+use super::view::View;
+use crate::lifecycle::memory::{KEY_LAG, Memory};
+use crate::lifecycle::observed::Listing;
+
+#[derive(Default)]
+pub struct Carried {
+    /// `None` until the request has been observed.
+    pub memory: Option<Box<Memory>>,
+    pub checked: Option<Box<Checked>>,
+    pub awaits_claim: bool,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// A watch of someone else's Secret that is in the way.
+pub type Obstacle = (Key, Cache<MetadataOf<Secret>>);
+
+/// The cloud was found in order, so a pass with the same inputs need not ask it.
+pub struct Checked {
+    inputs: String,
+    pub until: Instant,
+    listing: Option<Listing>,
+    granted: Option<Granted>,
+}
+
+impl Checked {
+    /// As of this pass, or of the `earlier` one that it relied on.
+    pub fn of(view: &View, earlier: Option<&Self>, every: Duration) -> Box<Self> {
+        let (seen, listing) = (&view.seen, view.seen.learned.listing.clone());
+        // No list proves that a key does not exist, not even an empty one, until it has had time to show.
+        let is_in_doubt = seen.memory.expects_key(seen.now) || listing.iter().any(|it| it.was_behind);
+        let until = match earlier.filter(|_| listing.iter().all(|it| it.is_remembered)) {
+            Some(earlier) => earlier.until,
+            None => Instant::now() + if is_in_doubt { every.min(KEY_LAG / 4) } else { jitter(every) },
+        };
+        Box::new(Self { inputs: view.inputs(), until, listing, granted: view.granted.clone() })
+    }
+
+    /// Tells the view what was found, and returns whether that still holds.
+    pub fn recall(&self, view: &mut View) -> bool {
+        let holds = Instant::now() < self.until && self.inputs == view.inputs();
+        if let Some(listing) = self.listing.clone().filter(|_| holds) {
+            view.seen.learned.listing = Some(Listing { is_remembered: true, is_new: false, ..listing });
+            (view.seen.learned.works, view.granted) = (Some(true), self.granted.clone());
+        }
+        holds
+    }
+}

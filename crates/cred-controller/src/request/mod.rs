@@ -1,0 +1,28 @@
+//! The edge of the life cycle: all that one request's pass reads from and writes to the cluster and the cloud.
+
+mod admit;
+mod announce;
+mod apply;
+mod carried;
+mod claim;
+mod context;
+mod extras;
+mod identity;
+mod locks;
+mod mode;
+mod observe;
+mod ownership;
+mod pass;
+mod phase;
+mod pods;
+mod read;
+mod report;
+mod status;
+mod target;
+mod token_check;
+mod view;
+
+pub use announce::declare_metrics;
+pub use context::Context;
+pub use pass::run;
+pub use phase::NEED_A_PERSON;

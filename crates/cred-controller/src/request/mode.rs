@@ -1,0 +1,120 @@
+//! Gathers what decides a request's mode, and the credential for a mode that mints none.
+
+use keyturn_clouds::Verdict;
+use keyturn_clouds::failure::{Cause, Failure, Result};
+use keyturn_clouds::secret::Data;
+use keyturn_clouds::spec::status_field;
+use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::mode::Mode;
+use keyturn_common::platform::Provider;
+
+use super::context::Context;
+use crate::lifecycle::desired::{Desired, History, desired};
+use crate::root::Standing;
+use crate::setup::Cloud;
+
+/// The field of `providerStatus` that names the Secret which got the root in mode `""`.
+pub const COPIED_TO: &str = "copiedTo";
+
+pub struct Choice {
+    pub desired: Desired,
+    /// The root or the token form.
+    pub unminted: Data,
+    pub complaint: Option<Failure>,
+}
+
+impl From<Desired> for Choice {
+    fn from(desired: Desired) -> Self {
+        Self { desired, unminted: Data::default(), complaint: None }
+    }
+}
+
+pub struct Chooser<'a> {
+    pub cx: &'a Context,
+    pub cloud: &'a Cloud,
+    pub root: &'a Standing,
+    pub request: &'a CredentialsRequest,
+    /// Our keys of the request's Secret.
+    pub held: &'a Data,
+}
+
+impl Chooser<'_> {
+    /// Of `history`, the caller knows the part about minting.
+    pub async fn choose(&self, mode: Mode, history: History) -> Result<Choice> {
+        let (provider, platform) = (self.cloud.provider, &*self.cloud.platform);
+        let mode = match (mode, provider, platform.minter()) {
+            // The Go operator copies the root there whatever the mode.
+            (Mode::Mint, Provider::Ovirt | Provider::KubeVirt, _) | (Mode::Probe, _, None) => {
+                Mode::Passthrough
+            }
+            (Mode::Mint, _, None) => {
+                let remedy = "set credentialsMode on CloudCredential cluster to Passthrough or Manual";
+                let problem = format!("mode Mint is not supported on {}; {remedy}", provider.name());
+                return Err(Cause::Invalid.because(problem));
+            }
+            _ => mode,
+        };
+        let history = History {
+            was_copied: status_field(self.request, COPIED_TO) == Some(self.request.target().to_string()),
+            has_root_already: mode == Mode::Probe && self.request.was_served() && self.holds_a_root(),
+            ..history
+        };
+        match desired(mode, self.root.as_ref().ok().map(|root| &root.verdict), history) {
+            Some(Desired::RootCopy) => self.copy(mode == Mode::Probe).await,
+            Some(desired) => Ok(desired.into()),
+            None => Err(lack(self.cloud, self.root)),
+        }
+    }
+
+    /// The one that is stored, or the last that was good.
+    fn holds_a_root(&self) -> bool {
+        self.holds_stored_root()
+            || self.cx.roots.last_good().is_some_and(|root| root.passthrough == *self.held)
+    }
+
+    fn holds_stored_root(&self) -> bool {
+        let stored = self.cloud.root.values().pop();
+        stored.and_then(|root| self.cloud.platform.passthrough(&root.data).ok()).as_ref() == Some(self.held)
+    }
+
+    /// A bad root changes no Secret. One that is missing meanwhile gets the last good value, if that is known.
+    async fn copy(&self, is_probed: bool) -> Result<Choice> {
+        let was_served = self.request.was_served();
+        let copy = |data: &Data, complaint| {
+            Ok(Choice { desired: Desired::RootCopy, unminted: data.clone(), complaint })
+        };
+        let root = match self.root {
+            Ok(root) => root,
+            // The cloud is having trouble, and there is nothing to change in any case.
+            Err(failure) if failure.cause.is_passing() && was_served && self.holds_stored_root() => {
+                return copy(self.held, None);
+            }
+            Err(failure) => {
+                let last_good = self.cx.roots.last_good().filter(|root| root.verdict == Verdict::Passthrough);
+                return match last_good.filter(|_| self.held.is_empty() && was_served) {
+                    Some(root) => copy(&root.passthrough, Some(failure.clone())),
+                    None => Err(failure.clone()),
+                };
+            }
+        };
+        if !was_served || *self.held != root.passthrough {
+            if matches!(root.verdict, Verdict::Insufficient(_)) {
+                return Err(lack(self.cloud, self.root));
+            }
+            if root.verify {
+                self.cloud.platform.check_passthrough(&root.data, self.request, is_probed).await?;
+            }
+        }
+        copy(&root.passthrough, None)
+    }
+}
+
+/// Why the root cannot mint.
+pub fn lack(cloud: &Cloud, root: &Standing) -> Failure {
+    let name = cloud.provider.root();
+    match root.as_ref().map(|root| &root.verdict) {
+        Ok(Verdict::Insufficient(lack)) => Cause::Insufficient.because(format!("root Secret {name}: {lack}")),
+        Ok(_) => Cause::Insufficient.because(format!("root Secret {name} may no longer mint")),
+        Err(failure) => failure.clone(),
+    }
+}

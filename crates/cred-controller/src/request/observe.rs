@@ -1,0 +1,168 @@
+//! Says what the plan is to know of a request.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use keyturn_clouds::Verdict;
+use keyturn_clouds::failure::{Cause, Failure, Result};
+use keyturn_clouds::secret::{Data, Secret};
+
+use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::mode::Mode;
+
+use super::admit::Admitted;
+use super::context::Context;
+use super::mode::{self, Choice, Chooser};
+use super::read::{Stored, inherited_note, others, read};
+use super::view::{Name, View, own_data};
+use super::{extras, identity};
+use crate::lifecycle::desired::{Desired, History};
+use crate::lifecycle::ledger::Item;
+use crate::lifecycle::memory::Memory;
+
+use crate::lifecycle::observed::{Observed, Other};
+use crate::lifecycle::policy::{self, Policy};
+use crate::root::Standing;
+use crate::setup::Setup;
+
+/// Why a request cannot be planned for.
+pub struct Blocked {
+    pub failure: Failure,
+    pub lacks_credential: bool,
+}
+
+impl From<Failure> for Blocked {
+    fn from(failure: Failure) -> Self {
+        Self { failure, lacks_credential: false }
+    }
+}
+
+pub async fn observe(
+    cx: &Context,
+    setup: Arc<Setup>,
+    request: Arc<CredentialsRequest>,
+    admitted: Admitted,
+    memory: Option<Memory>,
+) -> Result<View, Blocked> {
+    let Admitted { platform, root, lacks_namespace } = &admitted;
+    let is_deleted = request.metadata.deletion_timestamp.is_some();
+    let is_absent = is_deleted || *lacks_namespace;
+    // `Some(None)` if the request names no identity to assume, so that the Secret is the admin's to make.
+    let tokens = platform.tokens().filter(|_| setup.uses_tokens() && !is_absent);
+    let token_form = tokens.map(|tokens| tokens.secret(&request)).transpose()?;
+    let stored = read(cx, &setup, &request, &admitted, token_form == Some(None)).await?;
+    let held = stored.secret().map(|secret| own_data(&**platform, secret)).unwrap_or_default();
+    let blocked = |failure| Blocked { failure, lacks_credential: stored.secret().is_none() };
+
+    let may_have_minted = stored.is_noted_as_minted() || stored.may_have_minted_unnoted(&request, root);
+    let name = match platform.minter() {
+        Some(minter) => {
+            let is_root = root.as_ref().is_ok_and(|root| root.passthrough == held);
+            let key = Some(&held).filter(|_| may_have_minted && !is_root);
+            identity::name(cx, minter, &request, &stored.form.identity, key).await?
+        }
+        None => Name::Derived(Err(Cause::Invalid.because("this platform has no cloud identities"))),
+    };
+    let is_named = !matches!(name, Name::Derived(_));
+    let has_identity = is_named || may_have_minted && matches!(name, Name::Derived(Ok(_)));
+
+    let is_hand_made = stored.found.as_ref().is_some_and(|found| found.owner().is_none());
+    let choice = match (&setup.cloud, &stored.ownership, token_form) {
+        (Some(_), Ok(()), Some(Some(unminted))) => Choice { unminted, ..Desired::Token.into() },
+        (_, _, Some(form)) if form.is_none() || is_hand_made => Desired::Unmanaged.into(),
+        (Some(cloud), ownership, _) if !is_absent => {
+            ownership.clone().map_err(blocked)?;
+            let is_retiring = stored.form.ledger.when(&Item::Identity).is_some();
+            let history = History {
+                has_identity: is_named && !is_retiring,
+                may_have_minted: stored.is_noted_as_minted() && stored.found.is_some() && !is_retiring,
+                ..Default::default()
+            };
+            let mode = setup.settings.mode.clone().unwrap_or(Mode::Manual);
+            Chooser { cx, cloud, root, request: &request, held: &held }
+                .choose(mode, history)
+                .await
+                .map_err(blocked)?
+        }
+        _ => Desired::Absent.into(),
+    };
+    let others = others(cx, &request, &stored).await?;
+    let policy = Policy::read(&request.metadata, &setup.settings.defaults);
+    let usable_root = usable(&setup, root, choice.desired);
+    let seen = Observed {
+        now: Timestamp::now(),
+        desired: choice.desired,
+        target: request.target(),
+        policy: policy.as_ref().ok().copied(),
+        trigger: policy::trigger(&request.metadata),
+        is_deleted,
+        is_edited: request
+            .status
+            .as_ref()
+            .is_none_or(|it| it.last_sync_generation != request.metadata.generation()),
+        note: stored.note.clone().unwrap_or_else(|| inherited_note(&stored, &others)),
+        is_noted: stored.note.is_some() && request.has_finalizer(),
+        has_root: usable_root.is_ok(),
+        key_limit: platform.minter().map_or(0, |minter| minter.key_limit()),
+        has_identity,
+        has_application: platform.has_leftovers(&request) && !setup.is_manual(),
+        secret: None,
+        others: Vec::new(),
+        ledger: stored.form.ledger.clone(),
+        learned: Default::default(),
+        memory: memory.clone().unwrap_or_default(),
+    };
+    let uses_policy = choice.desired == Desired::Minted || !seen.ledger.is_empty();
+    let mut view = View {
+        complaint: (choice.complaint).or(policy.err().filter(|_| uses_policy)).or_else(|| {
+            extras::edits(&request.metadata, None).err().filter(|_| choice.desired != Desired::Unmanaged)
+        }),
+        is_at_home: request.metadata.namespace() == cx.shell.namespace,
+        was_unnoted: stored.note.is_none(),
+        secret: stored.secret().cloned(),
+        record: stored.record.clone(),
+        platform: admitted.platform,
+        root: usable_root,
+        unminted: choice.unminted,
+        request_is_live: false,
+        granted: None,
+        made: Data::default(),
+        wrote_data: false,
+        setup,
+        request,
+        name,
+        others,
+        seen,
+    };
+    describe_secrets(&mut view, &stored, is_named);
+    if memory.is_none() {
+        view.seen.first_sight(matches!(view.name, Name::Recorded(_)));
+        view.seen.memory.withheld =
+            stored.form.ledger.staged_key().filter(|_| stored.form.is_withheld).map(Into::into);
+    }
+    Ok(view)
+}
+
+/// The root, if it may do in the cloud what is desired.
+fn usable(setup: &Setup, root: &Standing, desired: Desired) -> Standing {
+    match (&setup.cloud, root) {
+        (Some(cloud), Ok(ours)) if desired == Desired::Minted && ours.verdict != Verdict::Mint => Err(mode::lack(cloud, root)),
+        _ if setup.is_manual() && !setup.uses_tokens() => Err(Cause::Invalid.because(
+            "nothing in the cloud is changed in mode Manual; this goes on when the mode is Mint or Passthrough again",
+        )),
+        _ => root.clone(),
+    }
+}
+
+fn describe_secrets(view: &mut View, stored: &Stored, is_named: bool) {
+    let found = stored.found.as_ref().map(|found| view.describe(found));
+    // A hand-made Secret may have replaced one whose key pods still hold.
+    let may_be_held = view.seen.desired == Desired::Unmanaged
+        && (is_named || found.as_ref().is_some_and(|it| it.key.is_some()));
+    view.seen.secret = found.filter(|_| view.secret.is_some() || may_be_held);
+    let other = |secret: &Arc<Secret>| Other {
+        at: secret.metadata.key(),
+        key: view.describe(secret).key.filter(|_| secret.owner() == Some(view.key())),
+    };
+    view.seen.others = view.others.iter().map(other).collect();
+}

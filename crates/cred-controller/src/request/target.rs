@@ -1,0 +1,107 @@
+//! What a request's Secret is to look like. Others' keys, labels and annotations stay.
+
+use std::collections::BTreeMap;
+
+use keyturn_clouds::secret::{Data, Secret};
+use keyturn_common::api::request::{OWNER_LABEL, STATE};
+use serde_json::{Map, Value, json};
+
+use super::extras::{self, Edits};
+use super::ownership::WRITTEN_AS;
+use super::view::{View, own_data};
+use crate::lifecycle::desired::Desired;
+use crate::lifecycle::ledger::{Item, When};
+use crate::lifecycle::memory::KEY_LAG;
+use crate::lifecycle::step::Source;
+use crate::stored::Unreadable;
+use crate::stored::state::State;
+
+/// The merge patch that publishes from `source`, or else puts what the Secret holds into its proper form.
+/// `None` if there is nothing to change.
+pub fn patch(view: &View, source: Option<&Source>) -> Option<Value> {
+    let old = view.secret.clone().unwrap_or_default();
+    let former = |at| view.others.iter().find(|other| other.metadata.key() == at);
+    let (wanted, state) = match source {
+        _ if view.seen.desired != Desired::Minted => (view.unminted.clone(), retiring_state(view, &old)),
+        // Nothing is known of this key yet, so we do not vouch for it any more than before.
+        Some(Source::Former(at)) => {
+            former(at.clone()).map(|it| (own_data(&*view.platform, it), State::of(it)))?
+        }
+        Some(Source::Made) => minted(view, &view.made, &old),
+        Some(_) => minted(view, &view.staged(), &old),
+        None => minted(view, &view.held(), &old),
+    };
+    let data =
+        wanted.patch_from(&old.data.only(|key| view.platform.owns_key(key) || wanted.get(key).is_some()));
+    let (mut labels, mut annotations) =
+        extras::edits(&view.request.metadata, Some(&old.metadata)).unwrap_or_default();
+    let of_cloud = match view.seen.desired {
+        Desired::Minted => {
+            view.granted.as_ref().map(|granted| granted.annotations.clone()).unwrap_or_default()
+        }
+        desired => view.platform.unminted_annotations(desired == Desired::Token),
+    };
+    labels.insert(OWNER_LABEL.into(), Some("true".into()));
+    annotations.extend(of_cloud.into_iter().map(|(key, value)| (key.to_owned(), value)));
+    annotations.insert(OWNER_LABEL.into(), Some(view.key().to_string()));
+    annotations.insert(WRITTEN_AS.into(), Some(view.seen.target.to_string()));
+    // A later release's state is left alone for as long as the data that it describes.
+    if !data.is_empty() || !matches!(State::read(&old), Some(Err(Unreadable::Version(_)))) {
+        annotations.insert(STATE.into(), state.map(|state| json!(state).to_string()));
+    }
+    let (labels, annotations) =
+        (differences(labels, old.metadata.labels()), differences(annotations, old.metadata.annotations()));
+    let differs = !(data.is_empty() && labels.is_empty() && annotations.is_empty());
+    differs.then(|| json!({"metadata": {"labels": labels, "annotations": annotations}, "data": data}))
+}
+
+fn minted(view: &View, key: &Data, old: &Secret) -> (Data, Option<State>) {
+    let (seen, key) = (&view.seen, view.render(key));
+    let id = view.platform.minter().and_then(|minter| minter.key_id(&key)).unwrap_or_default();
+    let known = State::of(old).filter(|state| state.key == id);
+    let is_staged = seen.ledger.staged_key() == Some(&id);
+    // Without the cloud's list, a key's age is unknown, and so is whose key it is.
+    let Some(listed) = seen.listed(&id) else { return (key, known) };
+    // The cloud's clock and ours differ a little, which is no reason for a write.
+    let agrees = |at: &jiff::Timestamp| {
+        listed.created.is_none_or(|it| it.duration_since(*at).unsigned_abs() < KEY_LAG)
+    };
+    let created = known.map(|state| state.created).filter(agrees).or(listed.created).unwrap_or(seen.now);
+    let replaced = seen.ledger.retiring.iter().filter_map(|entry| match &entry.item {
+        Item::Key(old) if *old != id => Some(old.clone()),
+        _ => None,
+    });
+    let state = State {
+        v: State::FORMAT,
+        identity: view.named().to_owned(),
+        digest: key.digest(),
+        created,
+        trigger: seen.note.trigger.clone(),
+        rotation: is_staged.then(|| replaced.collect()),
+        key: id.clone(),
+    };
+    (key, Some(state))
+}
+
+/// The restarter is to treat a change of mode as a rotation.
+fn retiring_state(view: &View, old: &Secret) -> Option<State> {
+    view.seen.ledger.when(&Item::Identity).filter(|when| *when == When::Drained)?;
+    let known = State::of(old).filter(|state| state.key.is_empty());
+    Some(State {
+        v: State::FORMAT,
+        identity: view.named().to_owned(),
+        key: String::new(),
+        digest: String::new(),
+        created: known.map_or(view.seen.now, |state| state.created),
+        trigger: None,
+        rotation: Some(Vec::new()),
+    })
+}
+
+fn differences(edits: Edits, present: &BTreeMap<String, String>) -> Map<String, Value> {
+    edits
+        .into_iter()
+        .filter(|(key, value)| present.get(key) != value.as_ref())
+        .map(|(key, value)| (key, json!(value)))
+        .collect()
+}

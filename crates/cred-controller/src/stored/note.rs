@@ -1,0 +1,58 @@
+//! The note, as an annotation of the request.
+
+use keyturn_common::Key;
+use keyturn_common::api::request::CredentialsRequest;
+use serde::{Deserialize, Serialize};
+
+use super::version::{self, Unreadable};
+use crate::lifecycle::note::Note;
+
+pub const ANNOTATION: &str = "keyturn.dev/served";
+const FORMAT: u64 = 2;
+
+#[derive(Serialize, Deserialize)]
+struct Form {
+    v: u64,
+    /// A request that was made from a copy of another has that one's note.
+    request: Key,
+    #[serde(flatten)]
+    note: Note,
+}
+
+/// A damaged note counts as a lost one.
+pub fn read(request: &CredentialsRequest) -> Result<Option<Note>, Unreadable> {
+    match request.metadata.annotation(ANNOTATION).map(|text| version::read::<Form>(text, FORMAT)) {
+        Some(Ok(form)) if form.request == request.metadata.key() => Ok(Some(form.note)),
+        Some(Err(unknown @ Unreadable::Version(_))) => Err(unknown),
+        _ => Ok(None),
+    }
+}
+
+pub fn text(request: Key, note: Note) -> String {
+    serde_json::json!(Form { v: FORMAT, request, note }).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::ResourceExt;
+
+    use super::*;
+
+    #[test]
+    fn format_2_opens_whole_on_its_own_request_only() {
+        let stored = concat!(
+            r#"{"minted":true,"request":{"name":"r","namespace":""},"#,
+            r#""secret":{"name":"s","namespace":"n"},"trigger":"t","v":2}"#
+        );
+        let on = |name: &str, text: &str| {
+            let mut request = CredentialsRequest::default();
+            request.metadata.name = Some(name.into());
+            request.annotations_mut().insert(ANNOTATION.into(), text.into());
+            read(&request)
+        };
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&text(Key::new("", "r"), on("r", stored).unwrap().unwrap())), json(stored));
+        assert_eq!((on("copy", stored), on("r", "{")), (Ok(None), Ok(None)));
+        assert_eq!(on("r", r#"{"v":3}"#), Err(Unreadable::Version(3)));
+    }
+}

@@ -1,0 +1,53 @@
+//! What a Secret says about its own key, for people, gauges and the restarter.
+//!
+//! Whoever uses the Secret can edit this, so it is output. It may save a call, and never decides one.
+
+use jiff::Timestamp;
+use keyturn_clouds::secret::Secret;
+use keyturn_common::api::request::STATE;
+use serde::{Deserialize, Serialize};
+
+use super::version::{self, Unreadable};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub v: u64,
+    pub identity: String,
+    /// The key's id. Empty while the identity is being retired.
+    pub key: String,
+    /// Of our keys of the Secret, to notice an edit without asking the cloud.
+    pub digest: String,
+    pub created: Timestamp,
+    /// A copy of the one in the request's note, which it stands in for when the note is lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<String>,
+    /// The ids of replaced keys, from publication until they are revoked. The restarter looks for this member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Vec<String>>,
+}
+
+impl State {
+    pub const FORMAT: u64 = 1;
+
+    pub fn read(secret: &Secret) -> Option<Result<Self, Unreadable>> {
+        secret.metadata.annotation(STATE).map(|text| version::read(text, Self::FORMAT))
+    }
+
+    /// A Secret with no readable state, such as one of the Go operator's, is judged by asking the cloud.
+    pub fn of(secret: &Secret) -> Option<Self> {
+        Self::read(secret)?.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_opens_whole_and_a_later_one_does_not_open() {
+        let stored = r#"{"v":1,"identity":"u","key":"k","digest":"d","created":"2030-01-01T00:00:00Z","trigger":"t","rotation":["o"]}"#;
+        let read = |text: &str| version::read::<State>(text, State::FORMAT);
+        assert_eq!(serde_json::to_string(&read(stored).unwrap()).unwrap(), stored);
+        assert_eq!(read(&stored.replace(":1,", ":2,")), Err(Unreadable::Version(2)));
+    }
+}
