@@ -45,6 +45,10 @@ fn granted(identity: Identity<'_>, keys: Vec<CloudKey>, document: String, tags: 
 }
 
 impl Aws {
+    fn user<'a>(&self, key: &Data, identity: Identity<'a>) -> Result<UserCalls<'a>> {
+        Ok(UserCalls { iam: self.iam(key)?, name: identity.name })
+    }
+
     fn owner(&self, identity: Identity<'_>, user: &User) -> Result<Owner> {
         tags::owner(&self.cluster, identity.request, &tags_of(user))
             .admit(identity, &format!("IAM user {}", identity.name))
@@ -66,39 +70,26 @@ impl Aws {
     }
 
     /// The user, and whether it is new.
-    async fn find_or_create(
-        &self,
-        root: &Data,
-        calls: &UserCalls<'_>,
-        identity: Identity<'_>,
-    ) -> Result<(User, bool)> {
+    async fn find_or_create(&self, root: &Data, identity: Identity<'_>) -> Result<(User, bool)> {
+        let calls = self.user(root, identity)?;
         if !identity.likely_new
             && let Some(user) = calls.get().await?
         {
             return Ok((user, false));
         }
-        let boundary = self
-            .caller(root)
-            .await?
-            .permissions_boundary()
-            .and_then(|set| set.permissions_boundary_arn.clone());
-        match calls.create(&tags::wanted(&self.cluster, identity.request, &Owner::Us), boundary).await {
-            Ok(Some(user)) => Ok((user, true)),
-            Ok(None) => {
-                let unseen = || {
-                    Cause::Passing
-                        .because(format!("IAM user {} exists but is not visible yet", identity.name))
-                };
-                Ok((calls.get().await?.ok_or_else(unseen)?, false))
-            }
-            Err(failure) => {
-                // The root may have been given a boundary since we looked.
-                if failure.cause == Cause::Denied {
-                    self.callers.forget(&root.digest());
-                }
-                Err(failure)
-            }
+        let caller = self.caller(root).await?;
+        let boundary = caller.permissions_boundary().and_then(|set| set.permissions_boundary_arn.clone());
+        let created =
+            calls.create(&tags::wanted(&self.cluster, identity.request, &Owner::Us), boundary).await;
+        // The root may have been given a boundary since we looked.
+        if created.as_ref().is_err_and(|failure| failure.cause == Cause::Denied) {
+            self.callers.forget(&root.digest());
         }
+        if let Some(user) = created? {
+            return Ok((user, true));
+        }
+        let unseen = format!("IAM user {} exists but is not visible yet", identity.name);
+        Ok((calls.get().await?.ok_or_else(|| Cause::Passing.because(unseen))?, false))
     }
 
     async fn retag(&self, calls: &UserCalls<'_>, identity: Identity<'_>, user: &User) -> Result<()> {
@@ -119,19 +110,13 @@ impl Aws {
 #[async_trait]
 impl Minter for Aws {
     fn derive_name(&self, request: &CredentialsRequest) -> Result<String> {
+        let (name, id) = (naming::head(request.metadata.name(), 37), &self.cluster.openshift_id);
         // The Go operator mints on a nameless OpenShift cluster, and tags by its id.
-        let nameless = self.cluster.infrastructure.infrastructure_name.is_empty()
-            && !self.cluster.openshift_id.is_empty();
-        let (cluster, prefix) = match nameless {
-            true => (self.cluster.openshift_id.as_str(), String::new()),
-            false => naming::cluster_name(&self.cluster)
-                .map(|name| (name, format!("{}-", naming::head(name, 20))))?,
-        };
-        Ok(format!(
-            "{prefix}{}-{}",
-            naming::head(request.metadata.name(), 37),
-            naming::suffix(cluster, request)
-        ))
+        if self.cluster.infrastructure.infrastructure_name.is_empty() && !id.is_empty() {
+            return Ok(format!("{name}-{}", naming::suffix(id, request)));
+        }
+        let cluster = naming::cluster_name(&self.cluster)?;
+        Ok(format!("{}-{name}-{}", naming::head(cluster, 20), naming::suffix(cluster, request)))
     }
 
     fn recorded_name(&self, request: &CredentialsRequest) -> Option<String> {
@@ -159,10 +144,9 @@ impl Minter for Aws {
     }
 
     async fn converge(&self, root: &Data, identity: Identity<'_>) -> Result<Granted> {
-        let (spec, policy, iam) =
-            (Spec::of(identity.request)?, policy_name(identity), self.sessions.iam(root)?);
-        let calls = UserCalls { iam: &iam, name: identity.name };
-        let (user, created) = self.find_or_create(root, &calls, identity).await?;
+        let (spec, policy) = (Spec::of(identity.request)?, policy_name(identity));
+        let calls = self.user(root, identity)?;
+        let (user, created) = self.find_or_create(root, identity).await?;
         let mut keys = Vec::new();
         if !created {
             self.retag(&calls, identity, &user).await?;
@@ -184,8 +168,7 @@ impl Minter for Aws {
     }
 
     async fn inspect(&self, read_only: &Data, identity: Identity<'_>) -> Result<Option<Granted>> {
-        let iam = self.sessions.iam(read_only)?;
-        let calls = UserCalls { iam: &iam, name: identity.name };
+        let calls = self.user(read_only, identity)?;
         let Some(user) = calls.get().await? else { return Ok(None) };
         let document = Spec::of(identity.request)?.policy(&user.arn);
         if !self.missing_tags(identity, &user)?.is_empty()
@@ -198,15 +181,14 @@ impl Minter for Aws {
     }
 
     async fn find(&self, root: &Data, identity: Identity<'_>) -> Result<Option<Vec<CloudKey>>> {
-        let iam = self.sessions.iam(root)?;
-        let calls = UserCalls { iam: &iam, name: identity.name };
+        let calls = self.user(root, identity)?;
         let Some(user) = calls.get().await? else { return Ok(None) };
         self.owner(identity, &user)?;
         calls.keys().await.map(Some)
     }
 
     async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {
-        UserCalls { iam: &*self.sessions.iam(root)?, name: identity.name }.create_key().await
+        self.user(root, identity)?.create_key().await
     }
 
     async fn try_key(&self, key: &Data) -> Result<()> {
@@ -214,12 +196,11 @@ impl Minter for Aws {
     }
 
     async fn delete_key(&self, root: &Data, identity: Identity<'_>, id: &str) -> Result<()> {
-        UserCalls { iam: &*self.sessions.iam(root)?, name: identity.name }.delete_key(id).await
+        self.user(root, identity)?.delete_key(id).await
     }
 
     async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()> {
-        let iam = self.sessions.iam(root)?;
-        let calls = UserCalls { iam: &iam, name: identity.name };
+        let calls = self.user(root, identity)?;
         let Some(user) = calls.get().await? else { return Ok(()) };
         self.owner(identity, &user)?;
         calls.delete(&policy_name(identity)).await

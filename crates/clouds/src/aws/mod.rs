@@ -4,7 +4,7 @@ mod context;
 mod forms;
 mod minter;
 mod probe;
-mod session;
+mod send;
 mod spec;
 mod tags;
 mod users;
@@ -14,7 +14,7 @@ use keyturn_common::api::request::CredentialsRequest;
 
 pub use self::context::Aws;
 use self::forms::POLICY_ANNOTATION;
-use self::session::send;
+use self::send::send;
 use self::spec::Spec;
 use crate::failure::Result;
 use crate::secret::Data;
@@ -43,7 +43,7 @@ impl Platform for Aws {
     }
 
     async fn probe(&self, root: &Data) -> Result<Verdict> {
-        probe::verdict(&*self.sessions.iam(root)?, &self.settings().region).await
+        probe::verdict(&*self.iam(root)?, &self.settings().region).await
     }
 
     async fn check_passthrough(&self, root: &Data, request: &CredentialsRequest, probed: bool) -> Result<()> {
@@ -51,7 +51,7 @@ impl Platform for Aws {
             return Ok(());
         }
         let check = async {
-            let (iam, user) = (self.sessions.iam(root)?, self.caller(root).await?);
+            let (iam, user) = (self.iam(root)?, self.caller(root).await?);
             probe::check_request(&iam, &user, &Spec::of(request)?, &self.settings().region).await
         };
         self.outage.check_if_reachable(check).await
@@ -78,14 +78,10 @@ impl Tokens for Aws {
     }
 
     async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
-        let assume = self
-            .sessions
-            .sts(None)?
-            .assume_role_with_web_identity()
-            .role_arn(Spec::of(request)?.role_arn.trim());
-        let assume =
-            assume.role_session_name("keyturn-token-check").web_identity_token(token).duration_seconds(900);
-        send!(self.sessions.calls, "sts:AssumeRoleWithWebIdentity", assume.clone()).map(drop)
+        let (sts, role) = (self.sts(None)?, Spec::of(request)?.role_arn);
+        let assume = sts.assume_role_with_web_identity().role_arn(role.trim()).web_identity_token(token);
+        let assume = assume.role_session_name("keyturn-token-check").duration_seconds(900);
+        send!(self.calls, "sts:AssumeRoleWithWebIdentity", assume.clone()).map(drop)
     }
 }
 

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use aws_sdk_iam::types::{ContextEntry, ContextKeyTypeEnum, PolicyEvaluationDecisionType, User};
 use keyturn_common::text;
 
-use super::session::{Iam, send};
+use super::context::Iam;
+use super::send::send;
 use super::spec::Spec;
 use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::traits::Verdict;
@@ -45,15 +46,9 @@ fn actions(table: &[(&str, &str)]) -> Vec<String> {
         .collect()
 }
 
-/// The user whose key makes the call.
-pub async fn caller(iam: &Iam) -> Result<User> {
-    let answer = send!(iam.calls, "iam:GetUser", iam.client.get_user())?;
-    answer.user.ok_or_else(|| Cause::Passing.because("iam:GetUser named no user"))
-}
-
 pub async fn verdict(iam: &Iam, region: &str) -> Result<Verdict> {
     let ask = async {
-        let user = caller(iam).await?;
+        let user = iam.caller().await?;
         let for_mint = denied(iam, &user, actions(MINT), "*", "").await?;
         if for_mint.is_empty() {
             return Ok(Verdict::Mint);

@@ -1,18 +1,21 @@
 //! The IAM calls on one user.
 
+use std::sync::Arc;
+
 use aws_sdk_iam::types::{StatusType, Tag, User};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::context::Iam;
 use super::forms;
-use super::session::{Iam, send};
+use super::send::send;
 use super::tags::Tags;
 use crate::failure::{Cause, Result, Tolerate};
 use crate::secret::Data;
 use crate::traits::CloudKey;
 
 pub struct UserCalls<'a> {
-    pub iam: &'a Iam,
+    pub iam: Arc<Iam>,
     pub name: &'a str,
 }
 

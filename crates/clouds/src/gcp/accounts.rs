@@ -8,13 +8,14 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::context::Gcp;
 use super::key_file::{FILE, KeyFile};
 use super::names;
 use super::session::Session;
 use crate::failure::{Cause, Failure, Result, Tolerate};
 use crate::http::{Request, segment};
 use crate::secret::Data;
-use crate::traits::CloudKey;
+use crate::traits::{CloudKey, Identity};
 
 const ACCOUNT_SHOWS_WITHIN: Duration = Duration::from_secs(120);
 /// Short, since a rotation waits this long for a new key that someone else has deleted.
@@ -52,15 +53,18 @@ impl Key {
 
 pub struct AccountCalls<'a> {
     pub session: Session<'a>,
-    pub id: &'a str,
+    pub identity: Identity<'a>,
     pub email: String,
 }
 
-impl<'a> AccountCalls<'a> {
-    pub fn new(session: Session<'a>, id: &'a str) -> Self {
-        Self { email: names::email(session.project, id), session, id }
+impl Gcp {
+    pub async fn account<'a>(&'a self, key: &Data, identity: Identity<'a>) -> Result<AccountCalls<'a>> {
+        let session = self.session(key).await?;
+        Ok(AccountCalls { email: names::email(session.project, identity.name), session, identity })
     }
+}
 
+impl AccountCalls<'_> {
     fn url(&self, rest: &str) -> String {
         self.session.project_url("iam", &format!("/serviceAccounts/{}{rest}", segment(&self.email)))
     }
@@ -72,8 +76,8 @@ impl<'a> AccountCalls<'a> {
     /// Takes in whether a call found the account, or its key. Not finding what may be too new to show is a failure.
     fn note(&self, key: &str, is_found: bool) -> Result<()> {
         let unseen = &self.session.gcp.unseen;
-        if is_found || !unseen.has(self.id, key) {
-            unseen.settle(self.id, key);
+        if is_found || !unseen.has(self.identity.name, key) {
+            unseen.settle(self.identity.name, key);
             return Ok(());
         }
         match key {
@@ -89,11 +93,11 @@ impl<'a> AccountCalls<'a> {
     }
 
     pub async fn create(&self, display_name: &str, description: &str) -> Result<()> {
-        let account = json!({"accountId": self.id, "serviceAccount": {"displayName": display_name, "description": description}});
+        let account = json!({"accountId": self.identity.name, "serviceAccount": {"displayName": display_name, "description": description}});
         let create = Request::post(self.session.project_url("iam", "/serviceAccounts"), &account);
         let created =
             self.session.send("serviceAccounts.create", create).await.unless(Cause::AlreadyExists)?;
-        self.session.gcp.unseen.expect(self.id, "", ACCOUNT_SHOWS_WITHIN);
+        self.session.gcp.unseen.expect(self.identity.name, "", ACCOUNT_SHOWS_WITHIN);
         created.map(drop).ok_or_else(|| self.not_visible())
     }
 
@@ -114,7 +118,7 @@ impl<'a> AccountCalls<'a> {
         let list: Option<Vec<Key>> = answer.ok_or_else(|| self.not_visible())?.member("keys")?;
         let mut keys: Vec<CloudKey> = list.iter().flatten().map(|key| key.at(Timestamp::now())).collect();
         keys.sort_by_key(|key| key.created);
-        keys.iter().for_each(|key| self.session.gcp.unseen.settle(self.id, &key.id));
+        keys.iter().for_each(|key| self.session.gcp.unseen.settle(self.identity.name, &key.id));
         Ok(keys)
     }
 
@@ -125,8 +129,8 @@ impl<'a> AccountCalls<'a> {
         let data = Data::from_iter([(FILE, BASE64_STANDARD.decode(file).unwrap_or_default())]);
         let key = KeyFile::of(&data)
             .map_err(|failure| Cause::Other.because(format!("in the new key from Google, {failure}")))?;
-        self.session.gcp.unseen.settle(self.id, "");
-        self.session.gcp.unseen.expect(self.id, &key.id, KEY_SHOWS_WITHIN);
+        self.session.gcp.unseen.settle(self.identity.name, "");
+        self.session.gcp.unseen.expect(self.identity.name, &key.id, KEY_SHOWS_WITHIN);
         Ok(data)
     }
 

@@ -10,10 +10,9 @@ use super::endpoints::PUBLIC_UNIVERSE;
 use super::key_file::{self, FILE, KeyFile};
 use super::names;
 use super::policy::Grant;
-use super::roles::{self, Wanted};
+use super::roles;
 use super::spec::{Names, Spec};
 use crate::failure::{Cause, Result, Tolerate};
-
 use crate::secret::Data;
 use crate::spec::status_field;
 use crate::traits::{CloudKey, Granted, Identity, Minter};
@@ -31,80 +30,29 @@ fn granted(identity: Identity<'_>, keys: Vec<CloudKey>, role_id: Option<String>)
     Granted { keys, status, ..Default::default() }
 }
 
+/// Returns whether the account is another owner's, which the request may adopt.
+fn check_owner(calls: &AccountCalls<'_>, account: &Account) -> Result<bool> {
+    let (cluster, identity) = (&calls.session.gcp.cluster, calls.identity);
+    let owner = names::owner(cluster, identity.request, &account.display_name, &account.description);
+    Ok(owner.admit(identity, &format!("service account {}", calls.email))?.is_adopted())
+}
+
 impl Gcp {
-    async fn calls<'a>(&'a self, credential: &Data, identity: Identity<'a>) -> Result<AccountCalls<'a>> {
-        Ok(AccountCalls::new(self.session(credential).await?, identity.name))
-    }
-
-    /// Returns whether the account is another owner's, which the request may adopt.
-    fn check_owner(
-        &self,
-        calls: &AccountCalls<'_>,
-        identity: Identity<'_>,
-        account: &Account,
-    ) -> Result<bool> {
-        let owner =
-            names::owner(&self.cluster, identity.request, &account.display_name, &account.description);
-        Ok(owner.admit(identity, &format!("service account {}", calls.email))?.is_adopted())
-    }
-
-    /// The custom role that the account was last given.
-    fn role_id(&self, identity: Identity<'_>) -> Option<String> {
-        let recorded = || status_field(identity.request, "roleID");
-        let is_recorded =
-            status_field(identity.request, "serviceAccountID").as_deref() == Some(identity.name);
-        self.role_ids.lock().get(identity.name).cloned().or_else(|| recorded().filter(|_| is_recorded))
-    }
-
-    fn role_id_or_first(&self, identity: Identity<'_>, spec: &Spec) -> Option<String> {
-        self.role_id(identity)
-            .or_else(|| names::role_ids(identity.name).next())
-            .filter(|_| !spec.permissions.is_empty())
-    }
-
-    async fn converge_role(
-        &self,
-        calls: &AccountCalls<'_>,
-        identity: Identity<'_>,
-        permissions: &Names,
-    ) -> Result<Option<String>> {
-        if permissions.is_empty() {
-            return Ok(None);
-        }
-        let title = names::display_name(&self.cluster, identity.request);
-        let wanted = Wanted { account: identity.name, recorded: self.role_id(identity), title, permissions };
-        calls.session.converge_role(&wanted).await.map(Some)
-    }
-
     /// The key may come from a tenant's Secret, so its universe is followed only if an admin named it too.
     async fn use_key(&self, key: &KeyFile) -> Result<()> {
         let known = self.root_universe.lock().clone();
         if key.universe != self.universe() && Some(&key.universe) != known.as_ref() {
             let cause = if known.is_some() { Cause::Refused } else { Cause::Passing };
-            return Err(cause.because(format!(
-                "key {} is of universe {}, which is not the root's",
-                key.id, key.universe
-            )));
+            let KeyFile { id, universe, .. } = key;
+            return Err(cause.because(format!("key {id} is of universe {universe}, which is not the root's")));
         }
         if key.has_foreign_token_uri {
             return Err(Cause::Refused.because(format!("the token_uri of key {} is not Google's", key.id)));
         }
         let session = self.fresh_session(key).await?;
-        if key.universe == PUBLIC_UNIVERSE {
-            Ok(())
-        } else {
-            session.check_token().await.unless(Cause::Denied).map(drop)
+        if key.universe != PUBLIC_UNIVERSE {
+            session.check_token().await.unless(Cause::Denied)?;
         }
-    }
-
-    async fn delete_roles(
-        &self,
-        calls: &AccountCalls<'_>,
-        identity: Identity<'_>,
-        last: Option<&str>,
-    ) -> Result<()> {
-        calls.session.delete_own_roles(identity.name, last).await?;
-        self.role_ids.lock().remove(identity.name);
         Ok(())
     }
 }
@@ -147,11 +95,11 @@ impl Minter for Gcp {
     }
 
     async fn converge(&self, root: &Data, identity: Identity<'_>) -> Result<Granted> {
-        let (spec, calls) = (Spec::of(identity.request)?, self.calls(root, identity).await?);
+        let (spec, calls) = (Spec::of(identity.request)?, self.account(root, identity).await?);
         let (description, account) =
             (names::description(&self.cluster, identity.request), calls.get().await?);
         if let Some(account) = &account {
-            if self.check_owner(&calls, identity, account)? {
+            if check_owner(&calls, account)? {
                 calls.describe(&description).await?;
             }
             // Someone did that on purpose, so it is not ours to undo.
@@ -164,39 +112,36 @@ impl Minter for Gcp {
         }
         // Whatever can find fault with the request comes before the account, so that it leaves none behind.
         calls.session.check_request(&spec).await?;
-        let role_id = self.converge_role(&calls, identity, &spec.permissions).await?;
-        let keys = match account {
-            Some(_) => calls.keys().await?,
-            None => calls
-                .create(&names::display_name(&self.cluster, identity.request), &description)
-                .await
-                .map(|()| Vec::new())?,
-        };
+        let role_id = calls.converge_role(&spec.permissions).await?;
+        let mut keys = Vec::new();
+        match account {
+            Some(_) => keys = calls.keys().await?,
+            None => calls.create(&names::display_name(&self.cluster, identity.request), &description).await?,
+        }
         if let Err(failure) = calls.session.bind(grant(&calls, &spec, role_id.as_ref())).await {
             // An account that has no key and can get no roles is litter.
             if failure.cause == Cause::Invalid && keys.is_empty() && identity.target.is_none() {
                 calls.delete().await?;
-                self.delete_roles(&calls, identity, role_id.as_deref()).await?;
+                calls.delete_roles(role_id.as_deref()).await?;
             }
             return Err(failure);
         }
-        match (role_id.clone(), self.role_id(identity)) {
+        match (role_id.clone(), calls.role_id()) {
             (Some(id), _) => drop(self.role_ids.lock().insert(identity.name.to_owned(), id)),
-            (None, Some(old)) if roles::is_own(identity.name, &old) => {
-                self.delete_roles(&calls, identity, Some(&old)).await?
-            }
+            (None, Some(old)) if roles::is_own(identity.name, &old) => calls.delete_roles(Some(&old)).await?,
             (None, _) => {}
         }
         Ok(Granted { created: account.is_none(), ..granted(identity, keys, role_id) })
     }
 
     async fn inspect(&self, read_only: &Data, identity: Identity<'_>) -> Result<Option<Granted>> {
-        let (spec, calls) = (Spec::of(identity.request)?, self.calls(read_only, identity).await?);
+        let (spec, calls) = (Spec::of(identity.request)?, self.account(read_only, identity).await?);
         let Some(account) = calls.get().await? else { return Ok(None) };
-        if self.check_owner(&calls, identity, &account)? || account.disabled {
+        if check_owner(&calls, &account)? || account.disabled {
             return Ok(None);
         }
-        let role_id = self.role_id_or_first(identity, &spec);
+        let role_id = calls.role_id().or_else(|| names::role_ids(identity.name).next());
+        let role_id = role_id.filter(|_| !spec.permissions.is_empty());
         if let Some(id) = &role_id {
             let Some(role) = calls.session.custom_role(id).await? else { return Ok(None) };
             // What others put into a shared role can wait for a root, but not what an edit took out of this request.
@@ -216,14 +161,14 @@ impl Minter for Gcp {
     }
 
     async fn find(&self, root: &Data, identity: Identity<'_>) -> Result<Option<Vec<CloudKey>>> {
-        let calls = self.calls(root, identity).await?;
+        let calls = self.account(root, identity).await?;
         let Some(account) = calls.get().await? else { return Ok(None) };
-        self.check_owner(&calls, identity, &account)?;
+        check_owner(&calls, &account)?;
         calls.keys().await.map(Some)
     }
 
     async fn create_key(&self, root: &Data, identity: Identity<'_>) -> Result<Data> {
-        self.calls(root, identity).await?.create_key().await
+        self.account(root, identity).await?.create_key().await
     }
 
     async fn try_key(&self, key: &Data) -> Result<()> {
@@ -231,18 +176,18 @@ impl Minter for Gcp {
     }
 
     async fn delete_key(&self, root: &Data, identity: Identity<'_>, id: &str) -> Result<()> {
-        self.calls(root, identity).await?.delete_key(id).await
+        self.account(root, identity).await?.delete_key(id).await
     }
 
     async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()> {
-        let calls = self.calls(root, identity).await?;
+        let calls = self.account(root, identity).await?;
         let account = calls.get().await?;
         if let Some(account) = &account {
-            self.check_owner(&calls, identity, account)?;
+            check_owner(&calls, account)?;
         }
         // Bindings and the role outlive an account that was deleted by hand.
         calls.session.bind(Grant { email: calls.email.clone(), roles: Names::new() }).await?;
-        self.delete_roles(&calls, identity, self.role_id(identity).as_deref()).await?;
+        calls.delete_roles(calls.role_id().as_deref()).await?;
         if account.is_some() { calls.delete().await } else { Ok(()) }
     }
 }

@@ -81,7 +81,7 @@ impl OpenStack {
             }
             Ok(())
         };
-        self.sessions.with(root, delete).await
+        self.in_session(root, delete).await
     }
 }
 
@@ -132,11 +132,10 @@ impl Minter for OpenStack {
     }
 
     async fn converge(&self, root: &Data, identity: Identity<'_>) -> Result<Granted> {
-        self.sessions
-            .with(root, |session| async move {
-                Ok(granted(&session, identity, &self.family(&session, identity).await?))
-            })
-            .await
+        let look = |session: Arc<Session>| async move {
+            Ok(granted(&session, identity, &self.family(&session, identity).await?))
+        };
+        self.in_session(root, look).await
     }
 
     async fn find(&self, root: &Data, identity: Identity<'_>) -> Result<Option<Vec<CloudKey>>> {
@@ -148,14 +147,13 @@ impl Minter for OpenStack {
         Key::default().file(root)?;
         let (name, marks) =
             (&marks::new_name(identity.name), &Marks::new(&self.cluster, identity).description());
-        let key =
-            self.sessions.with(root, |session| async move { session.create(name, marks).await }).await?;
+        let key = self.in_session(root, |session| async move { session.create(name, marks).await }).await?;
         Ok(target(key.file(root)?.as_bytes(), root))
     }
 
     async fn try_key(&self, key: &Data) -> Result<()> {
         let unknown = "the Secret's key cannot be checked without a root that says where Keystone is";
-        let keystone = self.sessions.keystone().ok_or_else(|| Cause::RootMissing.because(unknown))?;
+        let keystone = self.keystone.lock().clone().ok_or_else(|| Cause::RootMissing.because(unknown))?;
         let key = Key::of(key).ok_or_else(|| Cause::Refused.because("there is no application credential"))?;
         keystone.login(&key.login()).await.map(drop)
     }

@@ -7,7 +7,6 @@ mod keystone;
 mod marks;
 mod minter;
 mod repair;
-mod sessions;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -32,7 +31,7 @@ impl Platform for OpenStack {
     }
 
     async fn verify(&self, root: &Data) -> Result<()> {
-        self.sessions.renew(root).await.map(drop)
+        self.new_session(root).await.map(drop)
     }
 
     fn is_password(&self, root: &Data) -> bool {
