@@ -9,7 +9,6 @@ mod ccm_operator;
 mod contents;
 #[cfg(test)]
 mod fixtures;
-mod notices;
 mod pass;
 mod plan;
 mod pod;

@@ -3,19 +3,20 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use keyturn_common::apiserver;
+use keyturn_common::api::MetadataOf;
 use keyturn_common::backoff::Backoff;
 use keyturn_common::queue::Queue;
 use keyturn_common::references::{Source, SourceKind};
 use keyturn_common::shell::Shell;
-use kube::Api;
+use keyturn_common::watch::{Event, Watch};
+use keyturn_common::{Key, apiserver};
 use kube::core::{Selector, SelectorExt};
 use tokio::sync::watch;
 
 use crate::contents::Object;
-use crate::notices::{self, Notice};
 use crate::settings::Settings;
 use crate::sources::Sources;
 use crate::store::Store;
@@ -76,32 +77,41 @@ impl<'a> Term<'a> {
     }
 
     async fn watch_sources(&self, kind: SourceKind, namespace: &str) {
-        let report = |notice: Notice<'_>| match notice {
-            Notice::Gap => self.queue.add_bulk(self.sources.touch_all(kind)),
-            Notice::Touched(meta) => {
-                let users = self.sources.touch(&Source::new(kind, meta.namespace(), meta.name()));
-                users.into_iter().for_each(|id| self.queue.add(id));
+        let mut notices =
+            Watch::<MetadataOf<Object>>::of_kind(&self.shell.client, &kind, namespace).events_from_now();
+        while let Some(notice) = notices.next().await {
+            match notice {
+                Ok(Event::InitDone) => self.queue.add_bulk(self.sources.touch_all(kind)),
+                Ok(Event::Apply(object) | Event::Delete(object)) => {
+                    let Key { namespace, name } = object.key();
+                    let users = self.sources.touch(&Source { kind, namespace, name });
+                    users.into_iter().for_each(|id| self.queue.add(id));
+                }
+                _ => {}
             }
-        };
-        notices::follow::<Object>(
-            Api::all_with(self.shell.client.clone(), &kind).constrain(namespace),
-            report,
-        )
-        .await;
+        }
+    }
+
+    async fn watch_pods_in(&self, namespace: &str) {
+        let mut notices = Watch::<MetadataOf<Pod>>::new(&self.shell.client, namespace).events_from_now();
+        while let Some(notice) = notices.next().await {
+            // Where the pod is not known, it may be anyone's.
+            let pod = match notice {
+                Ok(Event::InitDone) => None,
+                Ok(Event::Apply(pod) | Event::Delete(pod)) => pod.parse::<MetadataOf<Pod>>().ok(),
+                _ => continue,
+            };
+            let concerns = |(id, selector): &(&Id, &Selector)| {
+                let pod = pod.as_ref().map(|pod| &pod.metadata);
+                pod.is_none_or(|pod| id.key.namespace == pod.namespace() && selector.matches(pod.labels()))
+            };
+            self.queue.add_bulk(self.restarting.borrow().iter().filter(concerns).map(|(id, _)| id.clone()));
+        }
     }
 
     /// Pods change far more often than sources do, so they are watched only while a restart is owed.
     async fn watch_pods(&self) {
-        let report = |notice: Notice<'_>| {
-            let concerns = |(id, selector): &(&Id, &Selector)| match &notice {
-                Notice::Gap => true,
-                Notice::Touched(pod) => id.key.namespace == pod.namespace() && selector.matches(pod.labels()),
-            };
-            self.queue.add_bulk(self.restarting.borrow().iter().filter(concerns).map(|(id, _)| id.clone()));
-        };
-        let follow = |namespace| {
-            notices::follow::<Pod>(Api::all(self.shell.client.clone()).constrain(namespace), &report)
-        };
+        let follow = |namespace| self.watch_pods_in(namespace);
         let mut restarting = self.restarting.subscribe();
         while restarting.wait_for(|owed| !owed.is_empty()).await.is_ok() {
             tokio::select! {

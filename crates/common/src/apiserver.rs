@@ -82,11 +82,6 @@ pub fn is_conflict(error: &Error) -> bool {
     code(error) == Some(409)
 }
 
-/// Whether a watch that failed so may have lost events. Only a broken or throttled one can be resumed.
-pub fn may_have_lost_events(error: &Error) -> bool {
-    code(error).is_some_and(|code| code != 429) || matches!(error, Error::SerdeError(_))
-}
-
 /// The error in one bounded line, fit for a condition or a log.
 pub fn describe(error: &Error) -> String {
     let line = match error {

@@ -16,7 +16,7 @@ use super::object::Lease;
 use crate::apiserver::{self, post_params};
 use crate::gate::Gate;
 use crate::task::sleep_until;
-use crate::watch::{Event, Watch};
+use crate::watch::{Event, Notice, Watch};
 
 /// The number of the current term, or `None` on standby.
 pub(crate) type Leadership = watch::Sender<Option<u64>>;
@@ -77,7 +77,7 @@ impl Candidate {
                     death_watch = Some((Some(holder.clone()), std::future::pending().boxed()));
                     election.proven_dead(holder);
                 }
-                Some(event) = events.next() => observe(event, &mut election, &mut listed),
+                Some(notice) = events.next() => observe(notice, &mut election, &mut listed),
             }
         }
         // A write that is under way may make us the holder yet.
@@ -197,18 +197,19 @@ impl Candidate {
     }
 }
 
-fn observe(event: Event, election: &mut Election, listed: &mut bool) {
+fn observe(notice: Notice, election: &mut Election, listed: &mut bool) {
+    let Ok(event) = notice else { return };
     let now = Instant::now();
     match event {
-        Event::ListStart => *listed = false,
-        Event::Listed(object) | Event::Changed(object) => {
+        Event::Init => *listed = false,
+        Event::InitApply(object) | Event::Apply(object) => {
             *listed = true;
             if let Ok(lease) = object.parse() {
-                election.watched(object.version, Some(lease), now);
+                election.watched(object.version(), Some(lease), now);
             }
         }
-        Event::Deleted(object) => election.watched(object.version, None, now),
-        Event::ListEnd if !*listed => election.watched(0, None, now),
-        Event::ListEnd | Event::Refused(_) => {}
+        Event::Delete(object) => election.watched(object.version(), None, now),
+        Event::InitDone if !*listed => election.watched(0, None, now),
+        Event::InitDone => {}
     }
 }

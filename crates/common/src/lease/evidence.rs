@@ -21,7 +21,7 @@ pub(super) async fn death(
     {
         let mut events = Watch::<PodWithStatus>::new(&client, &namespace).named(name).events();
         while let Some(event) = events.next().await {
-            if let Event::Listed(pod) | Event::Changed(pod) | Event::Deleted(pod) = event
+            if let Ok(Event::InitApply(pod) | Event::Apply(pod) | Event::Delete(pod)) = event
                 && pod.parse().is_ok_and(|pod| proves_death(&pod, uid, container, acquired))
             {
                 return holder.to_owned();

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
+use kube::runtime::watcher::Event;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use super::object::Object;
-use super::stream::{Event, Selection};
+use super::stream::{Notice, Selection};
 use crate::task::{self, Task};
 use crate::{Key, text};
 
@@ -29,6 +30,7 @@ type Listener<V> = Box<dyn Fn(&Key, Option<&V>, Option<&V>) + Send + Sync>;
 struct Shared<V> {
     store: RwLock<Store<V>>,
     listeners: RwLock<Vec<Listener<V>>>,
+    health: watch::Sender<Health>,
     changed: watch::Sender<()>,
 }
 
@@ -45,17 +47,12 @@ struct Store<V> {
     malformed: BTreeMap<Key, String>,
     /// The newest version that the watch has delivered.
     watched: u64,
-    health: Health,
 }
 
 /// The values before and after a change.
 type Change<V> = (Option<Arc<V>>, Option<Arc<V>>);
 
 impl<V: PartialEq> Store<V> {
-    fn new() -> Self {
-        Self { objects: BTreeMap::new(), malformed: BTreeMap::new(), watched: 0, health: Health::Pending }
-    }
-
     /// An equal value is not a change, and the older copy is kept.
     fn put(&mut self, key: &Key, version: u64, value: Option<V>) -> Option<Change<V>> {
         let Some(value) = value else { return self.objects.remove(key).map(|(_, old)| (Some(old), None)) };
@@ -80,13 +77,14 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         parse: impl Fn(&Object) -> serde_json::Result<Option<V>> + Send + Sync + 'static,
     ) -> Self {
         let shared = Arc::new(Shared {
-            store: RwLock::new(Store::new()),
+            store: RwLock::new(Store { objects: BTreeMap::new(), malformed: BTreeMap::new(), watched: 0 }),
             listeners: RwLock::default(),
+            health: watch::Sender::default(),
             changed: watch::Sender::new(()),
         });
         let (kind, plural) = (selection.resource.kind.clone(), selection.resource.plural.clone());
         let read = move |object: &Object| {
-            let cause = |error| text::bounded(&format!("{kind} {} is malformed: {error}", object.key), 400);
+            let cause = |error| text::bounded(&format!("{kind} {} is malformed: {error}", object.key()), 400);
             parse(object).map_err(cause)
         };
         let (mut events, filled, mut listed) = (selection.events(), shared.clone(), BTreeSet::new());
@@ -102,17 +100,17 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
 impl<V: PartialEq> Shared<V> {
     fn apply(
         &self,
-        event: Event,
+        notice: Notice,
         read: &dyn Fn(&Object) -> Result<Option<V>, String>,
         listed: &mut BTreeSet<Key>,
     ) {
-        match event {
-            Event::ListStart => listed.clear(),
-            Event::Listed(object) => {
-                self.set(&object.key, object.version, read(&object));
-                listed.insert(object.key);
+        match notice {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => {
+                self.set(&object.key(), object.version(), read(&object));
+                listed.insert(object.key());
             }
-            Event::ListEnd => {
+            Ok(Event::InitDone) => {
                 let listed = std::mem::take(listed);
                 let store = self.store.read();
                 let known = store.objects.keys().chain(store.malformed.keys());
@@ -121,11 +119,11 @@ impl<V: PartialEq> Shared<V> {
                 gone.iter().for_each(|key| self.set(key, 0, Ok(None)));
                 self.set_health(Health::Synced);
             }
-            Event::Changed(object) | Event::Deleted(object)
-                if self.store.read().is_ahead_of(&object.key, object.version) => {}
-            Event::Changed(object) => self.set(&object.key, object.version, read(&object)),
-            Event::Deleted(object) => self.set(&object.key, object.version, Ok(None)),
-            Event::Refused(cause) => self.set_health(Health::Refused(cause)),
+            Ok(Event::Apply(object) | Event::Delete(object))
+                if self.store.read().is_ahead_of(&object.key(), object.version()) => {}
+            Ok(Event::Apply(object)) => self.set(&object.key(), object.version(), read(&object)),
+            Ok(Event::Delete(object)) => self.set(&object.key(), object.version(), Ok(None)),
+            Err(cause) => self.set_health(Health::Refused(cause)),
         }
     }
 
@@ -150,7 +148,7 @@ impl<V: PartialEq> Shared<V> {
     }
 
     fn set_health(&self, health: Health) {
-        if std::mem::replace(&mut self.store.write().health, health.clone()) != health {
+        if self.health.send_replace(health.clone()) != health {
             self.changed.send_replace(());
         }
     }
@@ -181,7 +179,7 @@ impl<V: PartialEq> Cache<V> {
 
     /// Why the cache cannot be trusted, if it cannot.
     pub fn refusal(&self) -> Option<String> {
-        match &self.shared.store.read().health {
+        match &*self.shared.health.borrow() {
             Health::Pending => Some("the API server has not answered yet".to_owned()),
             Health::Synced => None,
             Health::Refused(cause) => Some(cause.clone()),
@@ -195,19 +193,12 @@ impl<V: PartialEq> Cache<V> {
 
     /// Waits until the cache is complete.
     pub async fn synced(&self) {
-        self.until(|health| *health == Health::Synced).await;
+        let _ = self.shared.health.subscribe().wait_for(|health| *health == Health::Synced).await;
     }
 
     /// Waits until the cache is complete or the server has refused it.
     pub async fn answered(&self) {
-        self.until(|health| *health != Health::Pending).await;
-    }
-
-    async fn until(&self, reached: fn(&Health) -> bool) {
-        let mut changes = self.changes();
-        while !reached(&self.shared.store.read().health) {
-            changes.next().await;
-        }
+        let _ = self.shared.health.subscribe().wait_for(|health| *health != Health::Pending).await;
     }
 
     /// Calls the function with the key, the old value and the new one after each change that the watch brings.

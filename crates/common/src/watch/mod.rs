@@ -3,8 +3,8 @@
 //! Objects arrive as raw JSON and are parsed one by one into the lean type that the user names, so
 //! one bad object spoils only itself.
 
+mod asks;
 mod cache;
-mod first_list;
 mod object;
 mod stream;
 
@@ -12,10 +12,11 @@ use std::marker::PhantomData;
 
 pub use cache::{Cache, Changes};
 use futures::stream::BoxStream;
+pub use kube::runtime::watcher::Event;
 use kube::{Client, Resource};
 pub use object::Object;
 use serde::de::DeserializeOwned;
-pub use stream::Event;
+pub use stream::Notice;
 use stream::Selection;
 
 /// Which objects of type `K` to watch. Finish with [`Watch::cache`] or [`Watch::events`].
@@ -57,13 +58,22 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
     /// The first list may come from the API server's cache, which spares it reading the whole kind from etcd.
     /// It may then be behind, as any watch may. Later lists are consistent, so nothing goes back in time.
     pub fn first_from_cache(mut self) -> Self {
-        self.0.first_from_cache = true;
+        self.0.asks.from_cache = true;
         self
     }
 
     /// Every event, for a user that stores little or nothing. The stream never ends.
-    pub fn events(self) -> BoxStream<'static, Event> {
+    pub fn events(self) -> BoxStream<'static, Notice> {
         self.0.events()
+    }
+
+    /// Events without the listed objects, so the cost ignores how many exist. At [`Event::InitDone`] any
+    /// object may have changed unnoticed, and from there on none will.
+    pub fn events_from_now(mut self) -> BoxStream<'static, Notice> {
+        self.0.asks.version_only = true;
+        // The server ends each watch after two minutes, so one that lasts longer has a dead connection.
+        self.0.config = self.0.config.page_size(1).timeout(120);
+        self.events()
     }
 
     /// Caches each object whole.
@@ -80,5 +90,45 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
         project: impl Fn(K) -> Option<V> + Send + Sync + 'static,
     ) -> Cache<V> {
         Cache::follow(self.0, move |object| object.parse().map(&project))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use futures::StreamExt;
+    use http::{Request, Response};
+    use kube::client::Body;
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::api::{ConfigMap, MetadataOf};
+
+    #[tokio::test]
+    async fn a_watch_from_now_asks_for_one_short_page_of_metadata_and_goes_on_from_its_version() {
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let log = asked.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let line = format!("{} {:?}", request.uri(), request.headers()["accept"]);
+            let body = match line.contains("watch=true") {
+                true => r#"{"type":"ADDED","object":{"metadata":{"name":"new","resourceVersion":"8"}}}"#,
+                false => r#"{"metadata":{"resourceVersion":"7","continue":"x"},"items":[{"metadata":{}}]}"#,
+            };
+            log.lock().push(line);
+            std::future::ready(Response::builder().body(Body::from(body.as_bytes().to_vec())))
+        });
+        let watch = Watch::<MetadataOf<ConfigMap>>::new(&Client::new(server, ""), "n");
+        let notices: Vec<_> = watch.events_from_now().take(3).collect().await;
+        let [Ok(Event::Init), Ok(Event::InitDone), Ok(Event::Apply(new))] = &notices[..] else {
+            panic!("{notices:?}")
+        };
+        assert_eq!(new.key().name, "new");
+        let [list, watch] = &asked.lock().clone()[..] else { panic!("{asked:?}") };
+        assert!(list.contains("limit=1 ") && list.contains("as=PartialObjectMetadataList;"), "{list}");
+        assert!(
+            watch.contains("resourceVersion=7") && watch.contains("as=PartialObjectMetadata;"),
+            "{watch}"
+        );
     }
 }

@@ -7,11 +7,11 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::ApiResource;
-use kube::runtime::watcher;
+use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource};
 
-use super::first_list;
-use super::object::{Object, Raw};
+use super::asks::Asks;
+use super::object::Object;
 use crate::api::MetadataOf;
 use crate::apiserver;
 use crate::backoff::Backoff;
@@ -26,26 +26,17 @@ const ADMISSION: Duration = Duration::from_secs(1);
 /// Only a fallback: the CRD is watched too.
 const WITHOUT_CRD: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(600) };
 
-pub enum Event {
-    /// A list begins. Whatever it does not name before [`Event::ListEnd`] has been deleted.
-    ListStart,
-    Listed(Object),
-    ListEnd,
-    Changed(Object),
-    Deleted(Object),
-    /// The server will not show these objects. The watch keeps trying, and recovers with a list.
-    Refused(String),
-}
+/// An error says why the server will not show these objects. The watch keeps trying, and recovers with a list.
+pub type Notice = Result<Event<Object>, String>;
 
 /// What is watched. It has no type parameter, so that the code below is in a binary only once.
 pub(super) struct Selection {
     client: Client,
     pub resource: ApiResource,
     namespace: String,
-    metadata_only: bool,
+    pub asks: Asks,
     pub config: watcher::Config,
     pub optional: bool,
-    pub first_from_cache: bool,
 }
 
 impl Selection {
@@ -54,10 +45,9 @@ impl Selection {
             client: client.clone(),
             resource: ApiResource::erase::<K>(kind),
             namespace: namespace.to_owned(),
-            metadata_only: K::metadata_api(),
+            asks: Asks { metadata_only: K::metadata_api(), ..Asks::default() },
             config: watcher::Config::default().page_size(apiserver::PAGE),
             optional: false,
-            first_from_cache: false,
         }
     }
 
@@ -65,11 +55,9 @@ impl Selection {
         Self { config: self.config.fields(&format!("metadata.name={name}")), ..self }
     }
 
-    pub fn events(self) -> BoxStream<'static, Event> {
-        let client =
-            if self.first_from_cache { first_list::from_cache(&self.client) } else { self.client.clone() };
+    pub fn events(mut self) -> BoxStream<'static, Notice> {
         let source = Source {
-            inner: self.open(client),
+            inner: self.open(),
             watch: self,
             failures: 0,
             last_failure: None,
@@ -82,24 +70,15 @@ impl Selection {
             .boxed()
     }
 
-    fn open(&self, client: Client) -> Inner {
-        if self.metadata_only { self.open_as::<true>(client) } else { self.open_as::<false>(client) }
-    }
-
-    fn open_as<const METADATA: bool>(&self, client: Client) -> Inner {
-        let api = Api::all_with(client, &self.resource).constrain(&self.namespace);
-        let convert = |event: watcher::Event<Raw<METADATA>>| match event {
-            watcher::Event::Init => Event::ListStart,
-            watcher::Event::InitApply(raw) => Event::Listed(raw.into()),
-            watcher::Event::InitDone => Event::ListEnd,
-            watcher::Event::Apply(raw) => Event::Changed(raw.into()),
-            watcher::Event::Delete(raw) => Event::Deleted(raw.into()),
-        };
-        watcher(api, self.config.clone()).map(move |event| event.map(convert)).boxed()
+    fn open(&mut self) -> Inner {
+        let client = self.asks.through(self.client.clone());
+        // Only the first list may be behind.
+        self.asks.from_cache = false;
+        watcher(Api::all_with(client, &self.resource).constrain(&self.namespace), self.config.clone()).boxed()
     }
 }
 
-type Inner = BoxStream<'static, watcher::Result<Event>>;
+type Inner = BoxStream<'static, watcher::Result<Event<Object>>>;
 
 struct Source {
     watch: Selection,
@@ -109,19 +88,19 @@ struct Source {
     /// To pass before the next attempt.
     pause: Option<Duration>,
     /// A watch of the kind's CRD while that is missing.
-    crd: Option<BoxStream<'static, Event>>,
+    crd: Option<BoxStream<'static, Notice>>,
     watch_was_refused: bool,
 }
 
 impl Source {
-    async fn next(&mut self) -> Vec<Event> {
+    async fn next(&mut self) -> Vec<Notice> {
         if let Some(pause) = self.pause.take() {
             self.wait(pause).await;
         }
         let item = self.inner.next().await;
         // A role can allow the list and not the watch. The list's end then comes together with the next
         // refusal, so that no cache looks healthy in between.
-        if matches!(item, Some(Ok(Event::ListEnd)))
+        if matches!(item, Some(Ok(Event::InitDone)))
             && std::mem::take(&mut self.watch_was_refused)
             && let Ok(following) = tokio::time::timeout(ADMISSION, self.inner.next()).await
         {
@@ -130,17 +109,17 @@ impl Source {
         self.handle(item)
     }
 
-    fn handle(&mut self, item: Option<watcher::Result<Event>>) -> Vec<Event> {
+    fn handle(&mut self, item: Option<watcher::Result<Event<Object>>>) -> Vec<Notice> {
         match item.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
             Ok(event) => {
-                if !matches!(event, Event::ListStart | Event::Listed(_)) {
+                if !matches!(event, Event::Init | Event::InitApply(_)) {
                     self.crd = None;
                 }
                 // A list proves little: the watch that follows it may be refused again.
-                if matches!(event, Event::Changed(_) | Event::Deleted(_)) {
+                if matches!(event, Event::Apply(_) | Event::Delete(_)) {
                     self.failures = 0;
                 }
-                vec![event]
+                vec![Ok(event)]
             }
             Err(error) => self.recover(error),
         }
@@ -148,13 +127,14 @@ impl Source {
 
     async fn wait(&mut self, pause: Duration) {
         let Some(crd) = &mut self.crd else { return tokio::time::sleep(pause).await };
-        let mut installed = crd.filter(|event| ready(matches!(event, Event::Listed(_) | Event::Changed(_))));
+        let mut installed =
+            crd.filter(|event| ready(matches!(event, Ok(Event::InitApply(_) | Event::Apply(_)))));
         if tokio::time::timeout(pause, installed.next()).await.is_ok() {
             self.failures = 0;
         }
     }
 
-    fn recover(&mut self, error: watcher::Error) -> Vec<Event> {
+    fn recover(&mut self, error: watcher::Error) -> Vec<Notice> {
         use watcher::Error::*;
         let was_listing = matches!(error, InitialListFailed(_));
         let error = match error {
@@ -163,8 +143,9 @@ impl Source {
             NoResourceVersion => kube::Error::Service("the answer had no resourceVersion".into()),
         };
         let code = apiserver::code(&error);
-        if apiserver::may_have_lost_events(&error) {
-            self.inner = self.watch.open(self.watch.client.clone());
+        // Only a broken or throttled watch can be resumed. Any other may have lost events.
+        if code.is_some_and(|code| code != 429) || matches!(error, kube::Error::SerdeError(_)) {
+            self.inner = self.watch.open();
         }
         if self.last_failure.replace(Instant::now()).is_some_and(|last| last.elapsed() > CALM)
             && self.crd.is_none()
@@ -186,10 +167,10 @@ impl Source {
         self.watch_was_refused = refused && !was_listing;
         let backoff = if refused { AFTER_REFUSAL } else { AFTER_OUTAGE };
         (self.pause, self.crd) = (Some(backoff.delay(self.failures - 1)), None);
-        if refused { vec![Event::Refused(cause)] } else { Vec::new() }
+        if refused { vec![Err(cause)] } else { Vec::new() }
     }
 
-    fn without_crd(&mut self) -> Vec<Event> {
+    fn without_crd(&mut self) -> Vec<Notice> {
         let Selection { client, resource, optional, .. } = &self.watch;
         let name = format!("{}.{}", resource.plural, resource.group);
         self.crd.get_or_insert_with(|| {
@@ -197,13 +178,13 @@ impl Source {
         });
         self.pause = Some(WITHOUT_CRD.delay(self.failures - 1));
         if *optional {
-            return vec![Event::ListStart, Event::ListEnd];
+            return vec![Ok(Event::Init), Ok(Event::InitDone)];
         }
         let cause = format!("the CRD {name} is not installed");
         if self.failures == 1 {
             tracing::warn!("{cause}; waiting for it");
         }
-        vec![Event::Refused(cause)]
+        vec![Err(cause)]
     }
 }
 
@@ -230,8 +211,8 @@ mod tests {
     async fn a_list_that_is_allowed_does_not_end_the_refusal_of_its_watch() {
         let client = Client::new(tower::service_fn(lists_and_refuses_watches), "");
         let mut events = Selection::all::<crate::api::ConfigMap>(&client, &(), "").events();
-        while !matches!(events.next().await, Some(Event::Refused(_))) {}
-        while !matches!(events.next().await, Some(Event::ListEnd)) {}
-        assert!(matches!(events.next().now_or_never(), Some(Some(Event::Refused(_)))));
+        while !matches!(events.next().await, Some(Err(_))) {}
+        while !matches!(events.next().await, Some(Ok(Event::InitDone))) {}
+        assert!(matches!(events.next().now_or_never(), Some(Some(Err(_)))));
     }
 }
