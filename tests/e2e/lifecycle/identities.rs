@@ -14,6 +14,7 @@ async fn no_secret_chooses_an_identity_or_earns_the_root() {
     let mut leader = Leader::start(&rig).await;
     a_tenant_gets_an_identity_of_its_own_whatever_its_secret_says(&rig).await;
     at_home_a_lost_status_leads_back_to_the_user_whose_key_works(&rig).await;
+    a_secret_elsewhere_that_claims_to_be_a_former_one_holds_up_no_rotation(&rig).await;
     an_inherited_second_key_drains(&rig).await;
     an_unknown_secret_with_no_record_gets_a_minted_key(&mut leader).await;
     a_tenant_cannot_have_a_tag_removed(&mut leader).await;
@@ -71,9 +72,24 @@ async fn a_tenant_gets_an_identity_of_its_own_whatever_its_secret_says(rig: &Rig
 async fn at_home_a_lost_status_leads_back_to_the_user_whose_key_works(rig: &Rig<Aws>) {
     let (user, key) = go_user(rig, "lost").await;
     claim(rig, "app/lost", &format!("{HOME}/lost"), "someone-else", &key).await;
+    let id = key["aws_access_key_id"].clone();
+    let outage = rig.cloud.faults().on("GetCallerIdentity").when(move |call| call.caller == id).fail();
     rig.request("lost").apply(rig).await;
+    rig.reports("lost", FAILURE, "GetCallerIdentity").await;
+    outage.clear();
     assert_eq!(user_of(rig, "lost").await, user);
     assert_eq!(rig.provisioned("lost").await["aws_access_key_id"], key["aws_access_key_id"]);
+}
+
+async fn a_secret_elsewhere_that_claims_to_be_a_former_one_holds_up_no_rotation(rig: &Rig<Aws>) {
+    let mut request = Minted::new(rig, "claimed", "0").await;
+    let annotations = json!({OWNER: format!("{HOME}/claimed"), "keyturn.dev/written-as": "tenant/claim"});
+    let data = json!({"aws_access_key_id": request.id(), "aws_secret_access_key": "junk"});
+    let metadata = json!({"labels": {OWNER: "true"}, "annotations": annotations});
+    rig.create(object("Secret", "tenant/claim", json!({"metadata": metadata, "stringData": data}))).await;
+    consume(rig, "tenant/claim", "claim").await;
+    request.trigger().await;
+    request.rotated().await;
 }
 
 async fn an_inherited_second_key_drains(rig: &Rig<Aws>) {

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use serde_json::json;
-use testbed::{Aws, Cloud, Gcp, REQUEST, Rig, Signal, eventually, object};
+use testbed::{ApiProxy, Aws, Cloud, Gcp, REQUEST, Rig, Signal, eventually, object};
 
 use crate::fixtures::FAILURE;
 
@@ -17,11 +17,23 @@ async fn none_is_left_of<C: Cloud>(rig: &Rig<C>, request: &str) {
     .await;
 }
 
+async fn a_secret_that_cannot_be_created_costs_no_key_for_each_attempt(rig: &Rig<Aws>, proxy: &ApiProxy) {
+    rig.provision("blocked").await;
+    let webhook = proxy.faults().on("create secrets").target("app/blocked").fail();
+    rig.delete("Secret", "app/blocked").await;
+    webhook.hit(3).await;
+    assert_eq!(rig.cloud.faults().count("CreateAccessKey"), 2);
+    rig.delete(REQUEST, "blocked").await;
+    rig.gone(REQUEST, "blocked").await;
+}
+
 #[tokio::test]
 async fn token_mode_removes_a_killed_mint_and_tells_of_a_key_that_it_cannot_replace() {
     let rig = Rig::start(Aws::start()).await;
     rig.set_mode("Mint").await;
-    let leader = rig.cred_controller().lead().await;
+    let proxy = ApiProxy::start(&rig).await;
+    let leader = rig.cred_controller().via(&proxy.url()).lead().await;
+    a_secret_that_cannot_be_created_costs_no_key_for_each_attempt(&rig, &proxy).await;
     let kept = rig.provision("kept").await;
     // This one has a status before its mint begins.
     let role = "arn:aws:iam::123456789012:role/app";

@@ -146,6 +146,10 @@ impl CredentialsRequest {
             && self.status.iter().all(|it| it.last_sync_generation == self.metadata.generation())
     }
 
+    pub fn last_synced(&self) -> Option<jiff::Timestamp> {
+        self.status.as_ref()?.last_sync_timestamp.as_ref()?.parse().ok()
+    }
+
     pub fn has_finalizer(&self) -> bool {
         self.metadata.finalizers.iter().flatten().any(|name| name == FINALIZER)
     }

@@ -39,6 +39,8 @@ pub struct Observed {
     pub has_identity: bool,
     pub has_application: bool,
     pub secret: Option<Target>,
+    /// A Secret that is not ours has the name.
+    pub is_hand_made: bool,
     /// The Secrets that `secretRef` may have named before.
     pub others: Vec<Other>,
     pub ledger: Ledger,

@@ -151,7 +151,9 @@ async fn save(cx: &Context, view: &View, next: Ledger) -> Result<Effect> {
         Some(_) if view.seen.learned.made.is_some() => view.render(&view.made),
         Some(_) => view.staged(),
     };
-    let has_identity = view.seen.has_identity || view.granted.is_some();
+    // A name in the ledger says that the identity exists, so a mere guess is left out.
+    let has_identity =
+        view.seen.has_identity && !matches!(view.name, Name::Derived(_)) || view.granted.is_some();
     let text = ledger::text(
         view.key(),
         if has_identity { view.named().into() } else { String::new() },
@@ -217,7 +219,7 @@ async fn find(view: &View) -> Result<Answer> {
 /// The identity is another owner's. Or most likely there is none, and this root has no say over identities, or
 /// this cluster no way to the cloud.
 fn is_out_of_our_hands(view: &View, failure: &Failure) -> bool {
-    let is_a_guess = !matches!(view.name, Name::Recorded(_));
+    let is_a_guess = matches!(view.name, Name::Derived(_));
     let is_only_checked = view.seen.ledger.is_empty() && view.seen.is_in_order();
     match failure.cause {
         Cause::Taken => true,

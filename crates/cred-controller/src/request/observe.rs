@@ -58,13 +58,18 @@ pub async fn observe(
     let name = match platform.minter() {
         Some(minter) => {
             let is_root = root.as_ref().is_ok_and(|root| root.passthrough == held);
-            let key = Some(&held).filter(|_| may_have_minted && !is_root);
+            // Until there is a note, a pass that failed must not end the search for an identity that the status lost.
+            let may_mint = matches!(setup.settings.mode, Ok(Mode::Mint | Mode::Probe))
+                && (!request.was_served() || root.as_ref().is_ok_and(|root| root.verdict == Verdict::Mint));
+            let key =
+                Some(&held).filter(|_| !is_root && (may_have_minted || may_mint && stored.note.is_none()));
             identity::name(cx, minter, &request, &stored.form.identity, key).await?
         }
         None => Name::Derived(Err(Cause::Invalid.because("this platform has no cloud identities"))),
     };
     let is_named = !matches!(name, Name::Derived(_));
-    let has_identity = is_named || may_have_minted && matches!(name, Name::Derived(Ok(_)));
+    let is_retiring = stored.form.ledger.when(&Item::Identity).is_some();
+    let has_identity = is_named || (may_have_minted || is_retiring) && matches!(name, Name::Derived(Ok(_)));
 
     let is_hand_made = stored.found.as_ref().is_some_and(|found| found.owner().is_none());
     let choice = match (&setup.cloud, &stored.ownership, token_form) {
@@ -72,7 +77,6 @@ pub async fn observe(
         (_, _, Some(form)) if form.is_none() || is_hand_made => Desired::Unmanaged.into(),
         (Some(cloud), ownership, _) if !is_absent => {
             ownership.clone().map_err(blocked)?;
-            let is_retiring = stored.form.ledger.when(&Item::Identity).is_some();
             let history = History {
                 has_identity: is_named && !is_retiring,
                 may_have_minted: stored.is_noted_as_minted() && stored.found.is_some() && !is_retiring,
@@ -107,6 +111,7 @@ pub async fn observe(
         has_identity,
         has_application: platform.has_leftovers(&request) && !setup.is_manual(),
         secret: None,
+        is_hand_made: stored.found.is_some() && stored.secret().is_none(),
         others: Vec::new(),
         ledger: stored.form.ledger.clone(),
         learned: Default::default(),

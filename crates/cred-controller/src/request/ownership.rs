@@ -44,7 +44,7 @@ fn is_state(name: &str) -> bool {
 /// Whether the request's status says that it was served with this very object, whatever the annotations say now.
 fn was_served_with(request: &CredentialsRequest, secret: &Secret) -> bool {
     let Some(status) = request.status.as_ref() else { return false };
-    let synced = status.last_sync_timestamp.as_ref().and_then(|text| text.parse::<Timestamp>().ok());
+    let synced = request.last_synced();
     // The two times come from two clocks.
     let is_older =
         |created: Timestamp| synced.is_some_and(|synced| created.as_second() <= synced.as_second() + 1);

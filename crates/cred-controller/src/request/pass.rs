@@ -101,8 +101,12 @@ async fn take_steps(cx: &Context, view: &mut View) -> (Step, Result<()>) {
                 view.absorb(&step, effect);
             }
             Err(failure) => {
-                let answer =
-                    if failure.cause == Cause::Passing { Answer::Unanswered } else { Answer::Refused };
+                // A Secret that is still absent was not created, so the next attempt can use the same key.
+                let is_still_absent = matches!(step, Step::Publish(_))
+                    && view.secret.is_none()
+                    && matches!(cx.live_secret(&view.seen.target).await, Ok(None));
+                let is_unknown = failure.cause == Cause::Passing && !is_still_absent;
+                let answer = if is_unknown { Answer::Unanswered } else { Answer::Refused };
                 view.absorb(&step, Effect::Answer(answer));
                 return (step, Err(failure));
             }

@@ -97,6 +97,13 @@ pub fn of_failure(view: &View, step: &Step, failure: &Failure) -> Option<Phase> 
     })
 }
 
+/// The plan has nothing to wait for, and yet the ledger is open.
+pub fn of_interruption(view: &View) -> Option<Phase> {
+    let is_idle = matches!(view.seen.desired, Desired::Unmanaged | Desired::Absent) && !view.seen.is_deleted;
+    let message = "all keys stay until Keyturn has a Secret to write for this request again";
+    (is_idle && !view.seen.ledger.is_empty()).then(|| phase("Interrupted", message))
+}
+
 /// Deleting the Secret revokes its keys, but only once it is gone.
 pub fn of_unfinished_deletion(view: &View) -> Option<Phase> {
     let secret = view.secret.as_ref().filter(|secret| secret.metadata.deletion_timestamp.is_some())?;

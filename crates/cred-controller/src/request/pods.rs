@@ -21,11 +21,10 @@ pub async fn list(cx: &Context, seen: &Observed, fresh: bool) -> Result<Pods> {
     let mut pods = Pods { current: of(&seen.target).await?, former: Vec::new() };
     for entry in &seen.ledger.retiring {
         let Item::Secret(at) = &entry.item else { continue };
-        // Once another request serves that Secret, new pods get that one's credential.
-        match cx.objects.requests_for(at).iter().any(|request| request.was_served()) {
-            true => pods.current.extend(of(at).await?),
-            false => pods.former.extend(of(at).await?),
-        }
+        // Once another request has served that Secret, new pods get that one's credential.
+        let heirs = cx.objects.requests_for(at);
+        let taken = heirs.iter().filter(|heir| heir.was_served()).find_map(|heir| heir.last_synced());
+        pods.former.extend(of(at).await?.into_iter().filter(|pod| taken.is_none_or(|at| pod.created <= at)));
     }
     Ok(pods)
 }

@@ -106,6 +106,8 @@ pub async fn others(cx: &Context, request: &CredentialsRequest, stored: &Stored)
         let live = cx.live_secret(at).await?;
         others.extend(live.filter(|live| stored.is_noted_as_minted() || live.owner().as_ref() == Some(&key)));
     }
+    // One that is deleted already only waits for someone else's finalizer.
+    others.retain(|other| other.metadata.deletion_timestamp.is_none());
     Ok(others)
 }
 

@@ -91,7 +91,7 @@ impl Report {
             wrote_data: view.wrote_data,
             complaint: view.complaint.clone().or(bad_root),
             provider_status: provider_status(view, matches!(outcome, Outcome::Served)),
-            phase: phase::of_unfinished_deletion(view).or(phase),
+            phase: phase::of_unfinished_deletion(view).or(phase).or_else(|| phase::of_interruption(view)),
             static_credential: static_credential(view),
             wake: wake.flatten().or(due_in),
             removal,

@@ -119,6 +119,7 @@ impl World {
             key_limit: KEY_LIMIT,
             has_identity: status.names_identity || note.minted || has_keys || is_suspect,
             has_application: false,
+            is_hand_made: false,
             secret: secret.map(|secret| target(secret, &ledger, desired, self.root_value)),
             others: others.collect(),
             learned: Default::default(),

@@ -27,7 +27,9 @@ pub fn enter(seen: &Observed) -> Ledger {
     found.sort_by_key(|other| is_noted(other));
     for other in found {
         let was_left = is_noted(other) || may_have_moved;
-        if was_left || other.key.as_deref().is_some_and(|id| seen.listed(id).is_some()) {
+        // A key's id is no secret, and pods in another namespace have no other way to hold a key.
+        let is_plausible = seen.is_edited || other.at.namespace == seen.target.namespace;
+        if was_left || is_plausible && other.key.as_deref().is_some_and(|id| seen.listed(id).is_some()) {
             next.drain(Item::Secret(other.at.clone()));
         }
         if was_left {

@@ -67,7 +67,8 @@ fn note(seen: &Observed) -> Note {
     let answers = !seen.is_noted && seen.secret.is_none() && seen.others.is_empty() && seen.ledger.is_empty();
     Note {
         secret: match seen.desired {
-            Desired::Unmanaged => old.secret.clone(),
+            Desired::Unmanaged if seen.is_hand_made => old.secret.clone().filter(|at| *at != seen.target),
+            Desired::Unmanaged => old.secret.clone().or(seen.secret.as_ref().map(|_| seen.target.clone())),
             _ => Some(former.unwrap_or(&seen.target).clone()),
         },
         minted: !seen.is_retired(&Item::Identity) && (seen.has_identity || is_minted && seen.has_root),
