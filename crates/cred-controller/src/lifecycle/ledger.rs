@@ -107,6 +107,12 @@ impl Ledger {
         self.retiring.iter().find(|entry| entry.item == *item).map(|entry| entry.when)
     }
 
+    pub fn former_secrets(&self) -> impl Iterator<Item = &Key> {
+        self.retiring
+            .iter()
+            .filter_map(|entry| if let Item::Secret(at) = &entry.item { Some(at) } else { None })
+    }
+
     pub fn is_retiring_key(&self, id: &str) -> bool {
         self.retiring.iter().any(|entry| matches!(&entry.item, Item::Key(key) if key == id))
     }

@@ -129,11 +129,7 @@ fn verifying(waited: Duration) -> Phase {
 }
 
 fn draining(view: &View, state: &str, overlap: &Overlap) -> Phase {
-    let formers = view.seen.ledger.retiring.iter().filter_map(|entry| match &entry.item {
-        Item::Secret(at) => Some(at),
-        _ => None,
-    });
-    let formers = text::some_of(formers, 4);
+    let formers = text::some_of(view.seen.ledger.former_secrets(), 4);
     let waiting = match overlap {
         Overlap::Moved(end) => {
             format!("every consumer has moved; waiting for min-overlap to end at {end:.0}")

@@ -5,7 +5,7 @@ use keyturn_common::Key;
 use keyturn_common::consumers::Survey;
 
 use super::context::Context;
-use crate::lifecycle::ledger::Item;
+
 use crate::lifecycle::observed::Observed;
 use crate::lifecycle::overlap::Pods;
 
@@ -19,8 +19,7 @@ pub async fn list(cx: &Context, seen: &Observed, fresh: bool) -> Result<Pods> {
         survey.consumers(client, secret, cx.options.shared_namespaces.contains(&secret.namespace)).await
     };
     let mut pods = Pods { current: of(&seen.target).await?, former: Vec::new() };
-    for entry in &seen.ledger.retiring {
-        let Item::Secret(at) = &entry.item else { continue };
+    for at in seen.ledger.former_secrets() {
         // Once another request has served that Secret, new pods get that one's credential.
         let heirs = cx.objects.requests_for(at);
         let taken = heirs.iter().filter(|heir| heir.was_served()).find_map(|heir| heir.last_synced());

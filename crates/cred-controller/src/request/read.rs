@@ -90,7 +90,7 @@ pub async fn read(
     Ok(Stored { note, record, form: form.unwrap_or_default(), found, ownership })
 }
 
-/// The Secrets that say that we wrote them for this request, and the one that the note or the ledger says is left.
+/// The Secrets that say that we wrote them for this request, and those that the note or the ledger names.
 pub async fn others(cx: &Context, request: &CredentialsRequest, stored: &Stored) -> Result<Vec<Arc<Secret>>> {
     let (key, target) = (request.metadata.key(), request.target());
     let is_other =
@@ -101,7 +101,8 @@ pub async fn others(cx: &Context, request: &CredentialsRequest, stored: &Stored)
             && it.metadata.annotation(WRITTEN_AS) == Some(&it.metadata.key().to_string())
     });
     let noted = stored.note.iter().flat_map(|note| &note.secret);
-    for at in noted.chain(&stored.form.ledger.moving_from).filter(|at| is_other(at)) {
+    let unlabelled = stored.form.ledger.former_secrets().filter(|at| cx.objects.secrets.get(at).is_none());
+    for at in noted.chain(&stored.form.ledger.moving_from).chain(unlabelled).filter(|at| is_other(at)) {
         others.retain(|other| other.metadata.key() != *at);
         let live = cx.live_secret(at).await?;
         others.extend(live.filter(|live| stored.is_noted_as_minted() || live.owner().as_ref() == Some(&key)));

@@ -85,7 +85,8 @@ impl World {
         let Some(request) = view.request.clone() else { return };
         let ledger = view.ledger.clone().unwrap_or_default().0;
         let note = request.note.clone().unwrap_or_default();
-        let is_named = |at: usize| [&note.secret, &ledger.moving_from].contains(&&Some(place(at)));
+        let is_named =
+            |at: usize| note.secret.iter().chain(ledger.former_secrets()).any(|it| *it == place(at));
         // A Secret that the cache lacks is read from the API server, and so is one that is being left.
         for at in 0..PLACES.len() {
             if if at == request.target { view.secrets[at].is_none() } else { is_named(at) } {
