@@ -45,9 +45,10 @@ impl Memory {
         }
     }
 
-    pub fn deleted_key(&mut self, id: &str, now: Timestamp) {
+    /// `at` is `None` if there was no answer. Then only the cloud can tell.
+    pub fn deleted_key(&mut self, id: &str, at: Option<Timestamp>) {
         self.made.remove(id);
-        self.deleted.insert(id.to_owned(), now);
+        self.deleted.extend(at.map(|at| (id.to_owned(), at)));
     }
 
     /// The identity is new or gone, so no key that was made before is alive.

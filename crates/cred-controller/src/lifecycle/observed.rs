@@ -133,6 +133,11 @@ impl Observed {
         self.others.iter().find(|other| other.at == *at)
     }
 
+    /// Whether a former Secret that the cache lacks would turn a move into a revocation.
+    pub fn may_miss_a_former(&self) -> bool {
+        self.secret.is_none() && self.is_edited && !self.is_deleted && self.ledger.moving_from.is_none()
+    }
+
     pub fn is_retired(&self, item: &Item) -> bool {
         self.learned.retired.contains(item)
     }
@@ -228,6 +233,8 @@ impl Observed {
                 self.learned.works = (!matches!(source, Source::Former(_))).then_some(true);
             }
             (Step::Retire(item), Answer::Done) => self.retired(item),
+            (Step::Retire(Item::Key(id)), Answer::Unanswered) => self.memory.deleted_key(id, None),
+            (Step::Retire(Item::Identity), Answer::Unanswered) => self.memory.forget_keys(),
             _ => {}
         }
     }
@@ -262,7 +269,7 @@ impl Observed {
     fn retired(&mut self, item: &Item) {
         match item {
             Item::Key(id) => {
-                self.memory.deleted_key(id, self.now);
+                self.memory.deleted_key(id, Some(self.now));
                 let keys = self.learned.listing.iter_mut().flat_map(|listing| &mut listing.keys);
                 keys.for_each(|keys| keys.retain(|key| key.id != *id));
             }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keyturn_clouds::failure::{Cause, Failure, Result, Tolerate};
 use keyturn_clouds::secret::{Data, Secret};
-use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::api::request::{CredentialsRequest, OWNER_LABEL};
 use keyturn_common::api::{Meta, MetadataOf};
 use keyturn_common::{Key, apiserver};
+use kube::Api;
+use kube::api::ListParams;
 use serde_json::json;
 
 use super::context::Context;
@@ -77,6 +79,17 @@ async fn confirm(cx: &Context, view: &View) -> Result<()> {
             false => Err(Cause::Outdated.because(format!("Secret {at} has changed"))),
         }
     };
+    if view.seen.may_miss_a_former() {
+        let (ours, mut is_missed) = (ListParams::default().labels(&format!("{OWNER_LABEL}=true")), false);
+        let look = |it: Secret| {
+            is_missed |=
+                it.owner() == Some(view.key()) && cx.objects.secrets.get(&it.metadata.key()).is_none()
+        };
+        apiserver::for_each(Api::all(cx.shell.client.clone()), ours, look).await?;
+        if is_missed {
+            return Err(Cause::Outdated.because("the cache lacks a Secret"));
+        }
+    }
     // A Secret that the cache lacked has been looked for during this pass.
     let secret = view.secret.iter().map(|secret| is_unchanged(secret.metadata.key(), Some(&secret.metadata)));
     let record = is_unchanged(record_key(cx, view), view.record.as_ref().map(|record| &record.metadata));

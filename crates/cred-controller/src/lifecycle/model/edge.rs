@@ -189,7 +189,8 @@ impl World {
                 let (view, live) = (&pass.view, &self.cluster);
                 let is_live =
                     request_is_live && view.ledger == live.ledger && view.secrets[here] == live.secrets[here];
-                if is_live { Answer::Done } else { Answer::Refused }
+                let has_all = !pass.seen.may_miss_a_former() || view.secrets == live.secrets;
+                if is_live && has_all { Answer::Done } else { Answer::Refused }
             }
             Step::Grant if !pass.seen.has_root => Answer::Granted { keys: None, is_new: false },
             Step::Grant if !request_is_live => Answer::Refused,
