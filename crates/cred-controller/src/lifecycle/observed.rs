@@ -240,6 +240,9 @@ impl Observed {
     }
 
     fn list(&mut self, mut keys: Option<Vec<CloudKey>>, is_new: bool) {
+        // Where an identity is only its keys, a list that lags looks like a new identity. That must not lose the
+        // key that we have just made.
+        let is_new = is_new && self.memory.withheld.is_none();
         if is_new {
             self.memory.forget_keys();
         }
