@@ -93,6 +93,7 @@ pub struct Contents {
     pub reloader: reloader::Marks,
     /// The Secrets that it would name as a vSphere configuration.
     pub vsphere_secrets: Vec<Source>,
+    pub is_broken_vsphere_config: bool,
 }
 
 impl Contents {
@@ -109,6 +110,7 @@ impl Contents {
             key.digest([id.as_str(), "*"].into_iter().chain(parts), binary)
         };
         let configs = object.data.values().filter(|_| source.kind == SourceKind::ConfigMap);
+        let configs = Vec::from_iter(configs.map(|text| secrets_in_vsphere_config(text, &source.namespace)));
         Self {
             values: all.clone().map(value).collect(),
             text_digest: together(&mut text.clone(), false),
@@ -119,10 +121,8 @@ impl Contents {
             created: meta.creation_timestamp.as_ref().map(|time| time.0),
             state: KeyState::of(object.annotations()),
             reloader: reloader::Marks::of(object.annotations()),
-            vsphere_secrets: configs
-                .flat_map(|text| secrets_in_vsphere_config(text, &source.namespace))
-                .take(MAX_RESTART_ON)
-                .collect(),
+            is_broken_vsphere_config: configs.contains(&None),
+            vsphere_secrets: configs.into_iter().flatten().flatten().take(MAX_RESTART_ON).collect(),
         }
     }
 }

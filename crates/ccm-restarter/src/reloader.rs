@@ -28,19 +28,30 @@ const MOST_UNSUPPORTED: usize = 10;
 const MAX_COMPILED_BYTES: usize = 32 << 10;
 
 /// Reloader's annotations on a source.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Marks {
     pub ignored: bool,
     pub matched: bool,
+    pub problems: Vec<String>,
 }
 
 impl Marks {
     pub fn of(annotations: &BTreeMap<String, String>) -> Self {
-        let is_set = |name| {
-            annotations.get(&format!("{DOMAIN}/{name}")).and_then(|value| text::switch(value)) == Some(true)
-        };
-        Self { ignored: is_set("ignore"), matched: is_set("match") }
+        let mut problems = Vec::new();
+        let [ignored, matched] = ["ignore", "match"].map(|mark| {
+            let name = format!("{DOMAIN}/{mark}");
+            is_on(&name, annotations.get(&name).map(String::as_str), &mut problems)
+        });
+        Self { ignored, matched, problems }
     }
+}
+
+fn is_on(name: &str, typed: Option<&str>, problems: &mut Vec<String>) -> bool {
+    let Some(typed) = typed.filter(|typed| !typed.is_empty()) else { return false };
+    text::switch(typed).unwrap_or_else(|| {
+        problems.push(bad_switch(name, typed));
+        false
+    })
 }
 
 /// The sources of one kind and namespace whose whole name a regular expression matches.
@@ -81,13 +92,7 @@ impl Rules {
     pub fn of(workload: &Workload) -> Self {
         let value = |name: &str| workload.metadata.annotation(name).or(workload.template_annotation(name));
         let mut problems = Vec::new();
-        let mut is_on = |name: String| {
-            let Some(typed) = value(&name).filter(|typed| !typed.is_empty()) else { return false };
-            text::switch(typed).unwrap_or_else(|| {
-                problems.push(bad_switch(&name, typed));
-                false
-            })
-        };
+        let mut is_on = |name: String| is_on(&name, value(&name), &mut problems);
         let mut rules = Self { search: is_on(format!("{DOMAIN}/search")), ..Self::default() };
         let auto = is_on(format!("{DOMAIN}/auto"));
         let namespace = workload.namespace();

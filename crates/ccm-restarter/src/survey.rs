@@ -17,7 +17,8 @@ impl Pass<'_> {
         for (source, usage) in always.iter().chain(searched).filter(|(it, _)| !scope.excluded.contains(it)) {
             let reading = sources.read(self.id, source).await?;
             let marks =
-                reading.as_ref().map(|contents| contents.reloader).filter(|_| self.term.settings.reloader);
+                reading.as_ref().map(|contents| &contents.reloader).filter(|_| self.term.settings.reloader);
+            problems.extend(marks.iter().flat_map(|it| &it.problems).map(|it| format!("On {source}: {it}")));
             // One that has gone has no marks, and is followed if it was before.
             let matched = marks.map_or(before.contains_key(&source.to_string()), |marks| marks.matched);
             if (always.contains_key(source) || matched) && !marks.is_some_and(|marks| marks.ignored) {
@@ -50,7 +51,7 @@ impl Pass<'_> {
     }
 
     /// The sources that are followed now, those that other objects name included. Also the known
-    /// configurations that were gone just now, and so named nothing: they may be back by the next read. Last,
+    /// configurations that were gone or broken just now, and so named nothing: they may be back by the next read. Last,
     /// what the workload asks for in vain.
     async fn usages(&self, before: &Baseline) -> kube::Result<(Usages, Vec<Source>, Vec<String>)> {
         let Scope { always, if_requested, patterns, vsphere_configs, problems, .. } = &self.entry.scope;
@@ -70,7 +71,13 @@ impl Pass<'_> {
         let mut unread = Vec::new();
         for config in vsphere_configs {
             let reading = term.sources.read(self.id, config).await?;
-            if reading.is_none() && before.contains_key(&config.to_string()) {
+            let is_broken = reading.as_ref().is_some_and(|contents| contents.is_broken_vsphere_config);
+            if is_broken {
+                problems.push(format!(
+                    "{config} is not a valid vSphere configuration, so the Secrets that it names are not followed"
+                ));
+            }
+            if (reading.is_none() || is_broken) && before.contains_key(&config.to_string()) {
                 unread.push(config.clone());
             }
             for secret in reading.iter().flat_map(|contents| &contents.vsphere_secrets) {

@@ -33,7 +33,16 @@ pub fn is_closed() -> bool {
 }
 
 pub fn json(value: &Value) -> Result<()> {
-    print(&format!("{value:#}\n"))
+    print(&harmless_json(value))
+}
+
+/// JSON allows the control characters above ASCII in a string, and some terminals obey them.
+fn harmless_json(value: &Value) -> String {
+    let escape = |c: char| match c.is_control() && c != '\n' {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.to_string(),
+    };
+    format!("{value:#}\n").chars().map(escape).collect()
 }
 
 pub fn yaml(value: &Value) -> Result<()> {
@@ -93,4 +102,17 @@ pub fn time(at: Option<Timestamp>) -> String {
 
 pub fn age(seconds: Option<u64>) -> String {
     seconds.map(|seconds| duration::short(Duration::from_secs(seconds))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_keeps_its_value_and_sends_no_control_character_to_the_terminal() {
+        let value = serde_json::json!({"name": "a\u{9b}31m\u{1b}\u{7f}\né"});
+        let printed = harmless_json(&value);
+        assert!(!printed.contains(['\u{9b}', '\u{1b}', '\u{7f}']), "{printed:?}");
+        assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), value);
+    }
 }

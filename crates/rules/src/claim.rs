@@ -69,8 +69,11 @@ impl Claim {
         let source = Source::new(SourceKind::Secret, &secret.namespace, &secret.name);
         let mut reads = self.api_sources.contains(&source);
         for Source { namespace, name, .. } in &self.vsphere_configs {
-            let names =
-                |text: &String| followed::secrets_in_vsphere_config(text, namespace).contains(&source);
+            // What cannot be read now may have named the Secret when the pods started.
+            let names = |text: &String| match followed::secrets_in_vsphere_config(text, namespace) {
+                Some(named) => named.contains(&source),
+                None => text.contains(&secret.name),
+            };
             reads |= match Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await {
                 Ok(map) => map.iter().flat_map(|map| map.data.values()).any(names),
                 Err(error) if apiserver::code(&error) == Some(403) => {

@@ -18,6 +18,8 @@ pub struct Failure {
 pub enum Cause {
     /// The request is wrong, by our judgement or the cloud's. Only an edit helps.
     Invalid,
+    /// The request names something that the cloud lacks. An edit helps, and so may a change in the cloud.
+    Unmet,
     /// Something other than the request is in the way, such as a setting of the cluster. Trying again is no use.
     Blocked,
     /// The Secret or the cloud identity is someone else's.
@@ -91,7 +93,7 @@ impl Cause {
     /// The result label of a cloud call.
     pub fn label(self) -> &'static str {
         match self {
-            Self::Invalid | Self::Blocked => "invalid",
+            Self::Invalid | Self::Unmet | Self::Blocked => "invalid",
             Self::Refused => "refused",
             Self::Denied => "denied",
             Self::NotFound => "not_found",

@@ -11,6 +11,7 @@ async fn accounts_and_roles_follow_their_requests_and_bad_ones_leave_nothing() {
     namesakes_share_no_permission_and_a_dropped_one_is_revoked(&rig).await;
     a_bad_request_names_its_fault_and_leaves_nothing(&rig).await;
     an_api_that_is_off_is_named_and_can_be_skipped(&rig).await;
+    a_request_for_what_the_project_lacks_is_at_fault_and_can_still_be_revoked(&rig).await;
 
     // One for the root's check and one for all else, but for a retry or a new key being tried.
     let root = gcp::key_id(&rig.root).unwrap();
@@ -80,6 +81,26 @@ async fn an_api_that_is_off_is_named_and_can_be_skipped(rig: &Rig) {
     rig.reports("sql", FAILURE, "must be enabled in project keyturn-test: cloudsql.googleapis.com").await;
     request("sql", &[], &["cloudsql.instances.get"]).provider("skipServiceCheck", true).apply(rig).await;
     rig.reports("sql", FAILURE, "Permission cloudsql.instances.get is not valid").await;
+}
+
+async fn a_request_for_what_the_project_lacks_is_at_fault_and_can_still_be_revoked(rig: &Rig) {
+    let absent = role_name("absent");
+    for (name, roles, permission, fault) in [
+        ("no-role", &[absent.as_str()][..], LIST, "does not exist"),
+        ("no-api", &[], "storrage.objects.get", "must be enabled"),
+    ] {
+        let account = mint(rig, name, &[LIST]).await.account;
+        let leaked = gcp::key_id(&rig.provisioned(name).await).unwrap();
+        request(name, roles, &[permission]).apply(rig).await;
+        assert_eq!(rig.reports(name, FAILURE, fault).await["reason"], "InvalidRequest");
+        rig.annotate(testbed::REQUEST, name, "keyturn.dev/revoke", "now").await;
+        testbed::eventually("the leaked key is replaced", || async {
+            let keys = rig.cloud.project().accounts[&account].keys.clone();
+            anyhow::ensure!(keys.len() == 1 && keys.iter().all(|key| key.id != leaked));
+            Ok(())
+        })
+        .await;
+    }
 }
 
 #[tokio::test]

@@ -63,6 +63,8 @@ pub async fn reloaders_annotations_are_honoured(cluster: &Cluster) {
         let record = app.record().await.unwrap();
         assert!(record["baseline"].as_object().unwrap().keys().eq(&followed), "{} has {record}", app.key);
     }
+    cluster.annotate("Secret", "reloader/s", "reloader.stakater.com/ignore", "yes").await;
+    apps[0].event("BadAnnotation", "On secret/reloader/s: Annotation reloader.stakater.com/ignore is").await;
 }
 
 pub async fn a_secret_that_a_pattern_names_may_be_deleted_and_made_anew(cluster: &Cluster) {

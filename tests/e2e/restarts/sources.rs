@@ -98,6 +98,13 @@ pub async fn a_secret_that_changes_while_its_configuration_is_gone_counts(cluste
     set(cluster, "reapplied/s", "second").await;
     configure_vsphere(cluster, "reapplied").await;
     app.event("Restarted", "secret/reapplied/s changed").await;
+    let broken = json!({"data": {"vsphere.conf": "global:\n  secretName: s\n secretNamespace: [\n"}});
+    cluster.create(object("ConfigMap", "reapplied/cloud-config", broken)).await;
+    let app = ccm(cluster, "DaemonSet", "reapplied/vsphere-cloud-controller-manager")
+        .with("main/args", json!(["--cloud-provider=vsphere"]))
+        .with("main/volumeMounts", json!([{"name": "v", "mountPath": "/etc/cloud"}]))
+        .with("pod/volumes", json!([{"name": "v", "configMap": {"name": "cloud-config"}}]));
+    app.start().await.event("BadAnnotation", "cloud-config is not a valid vSphere configuration").await;
 }
 
 pub async fn ccms_are_followed_unasked_with_the_secrets_that_they_read_through_the_api(cluster: &Cluster) {

@@ -57,7 +57,7 @@ impl Session<'_> {
             Ok(if lacking.is_empty() { Verdict::Mint } else { Verdict::Passthrough })
         };
         verdict.await.or_else(|failure: Failure| match failure.cause {
-            Cause::Denied | Cause::Insufficient => Ok(Verdict::Insufficient(failure.message)),
+            Cause::Denied | Cause::Unmet | Cause::Insufficient => Ok(Verdict::Insufficient(failure.message)),
             _ => Err(failure),
         })
     }
@@ -93,7 +93,7 @@ impl Session<'_> {
 
     async fn permissions_of(&self, role: &str) -> Result<Names> {
         // A custom role may yet be created, and one of Google's will not be.
-        let cause = if role.starts_with("roles/") { Cause::Invalid } else { Cause::Other };
+        let cause = if role.starts_with("roles/") { Cause::Invalid } else { Cause::Unmet };
         match self.role(role).await? {
             Some(found) if !found.deleted => Ok(found.included_permissions),
             _ => Err(cause.because(format!("spec.providerSpec.predefinedRoles: role {role} does not exist"))),
@@ -138,7 +138,7 @@ impl Session<'_> {
         let off = text::some_of(off(&on).iter().map(|name| format!("{name}.googleapis.com")), 12);
         match off.is_empty() {
             true => Ok(()),
-            false => Err(Cause::Denied
+            false => Err(Cause::Unmet
                 .because(format!("these APIs must be enabled in project {}: {off}", self.project))),
         }
     }

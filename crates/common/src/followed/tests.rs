@@ -112,9 +112,12 @@ fn variables_and_flags_name_the_secrets_read_through_the_api() {
 fn a_vsphere_configuration_names_secrets_in_either_form() {
     let yaml = "global:\n  secretNamespace: x\n  secretName: a # main\n  # secretName: old\n\
                 vcenter:\n  one:\n    secretName: 'b'\n    secretNamespace: y\n";
-    assert_eq!(names(&secrets_in_vsphere_config(yaml, "n")), ["secret/x/a", "secret/y/b"]);
-    assert_eq!(names(&secrets_in_vsphere_config("[Global]\nsecret-name = \"a\"\n", "n")), ["secret/n/a"]);
-    assert_eq!(names(&secrets_in_vsphere_config("nsxt: {secretName: c}", "n")), ["secret/n/c"]);
+    assert_eq!(names(&secrets_in_vsphere_config(yaml, "n").unwrap()), ["secret/x/a", "secret/y/b"]);
+    assert_eq!(
+        names(&secrets_in_vsphere_config("[Global]\nsecret-name = \"a\"\n", "n").unwrap()),
+        ["secret/n/a"]
+    );
+    assert_eq!(names(&secrets_in_vsphere_config("nsxt: {secretName: c}", "n").unwrap()), ["secret/n/c"]);
 }
 
 #[test]
@@ -128,16 +131,20 @@ fn a_vsphere_configuration_reads_the_same_however_it_is_laid_out() {
     let saved = format!("\u{feff}{}---\r\n", block.replace('\n', "\r\n"));
     let repeated = block.replace("global:", "global:\n  port: 1\n  port: 443");
     for text in [block, json, ini, &saved, &repeated] {
-        assert_eq!(names(&secrets_in_vsphere_config(text, "n")), ["secret/x/a", "secret/y/b"], "{text}");
+        assert_eq!(
+            names(&secrets_in_vsphere_config(text, "n").unwrap()),
+            ["secret/x/a", "secret/y/b"],
+            "{text}"
+        );
     }
 }
 
 #[test]
-fn an_alias_bomb_names_no_secret() {
+fn an_alias_bomb_is_unreadable() {
     let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
     let bomb =
         "a0: &a0 [x]\n".to_owned() + &(1..12).map(level).collect::<String>() + "global: {secretName: a}";
-    assert_eq!(secrets_in_vsphere_config(&bomb, "n"), []);
+    assert_eq!(secrets_in_vsphere_config(&bomb, "n"), None);
 }
 
 proptest! {
@@ -149,7 +156,7 @@ proptest! {
     fn no_text_yields_a_name_that_could_leave_its_url_segment(
         text in "((secret/|configmap/|global:\n secretName: |secret-name = )[a-c./%?é -]{0,6}[,\n]){0,5}"
     ) {
-        for source in restart_on(&text).0.into_iter().chain(secrets_in_vsphere_config(&text, "n")) {
+        for source in restart_on(&text).0.into_iter().chain(secrets_in_vsphere_config(&text, "n").unwrap_or_default()) {
             for part in [&source.namespace, &source.name] {
                 prop_assert!(!part.is_empty() && !part.contains(['/', '%', '?', ' ']) && !part.contains(".."));
             }
@@ -165,7 +172,7 @@ proptest! {
             .map(|name| json!({"name": name, "value": text}));
         let template = json!({"spec": {"containers": [{"args": [text], "image": text, "env": env}]}});
         let found = following(&workload(json!({"annotations": {RESTART: text, RESTART_ON: text}}), template));
-        for source in found.api_sources.into_iter().chain(secrets_in_vsphere_config(&text, "n")) {
+        for source in found.api_sources.into_iter().chain(secrets_in_vsphere_config(&text, "n").unwrap_or_default()) {
             prop_assert_eq!(Source::checked(source.kind, &source.namespace, &source.name), Some(source));
         }
         prop_assert!(found.problems.iter().all(|problem| !problem.contains('\n')));

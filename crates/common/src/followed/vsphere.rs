@@ -27,23 +27,24 @@ struct Section {
     secret_namespace: Option<String>,
 }
 
-/// Reads the YAML form or the INI form. Any other text names none.
-pub fn secrets_in_vsphere_config(text: &str, default_namespace: &str) -> Vec<Source> {
-    let sections = from_yaml(text).unwrap_or_else(|| from_ini(text));
+/// Reads the YAML form or the INI form. `None` if the text has a `secretName` and is neither. Any other text names none.
+pub fn secrets_in_vsphere_config(text: &str, default_namespace: &str) -> Option<Vec<Source>> {
+    // Every ConfigMap that is followed comes here, and few are worth parsing.
+    let sections = match text.contains("secretName") {
+        true => from_yaml(text)
+            .or_else(|| Some(from_ini(text)).filter(|all| all.iter().any(|it| it.secret_name.is_some())))?,
+        false => from_ini(text),
+    };
     let namespace = |section: &'_ Section| section.secret_namespace.clone().filter(|name| !name.is_empty());
     let fallback = sections.iter().find_map(namespace).unwrap_or_else(|| default_namespace.to_owned());
     let source = |section: &Section| {
         let namespace = namespace(section).unwrap_or_else(|| fallback.clone());
         Source::checked(SourceKind::Secret, &namespace, section.secret_name.as_deref()?)
     };
-    sections.iter().filter_map(source).take(MAX_RESTART_ON).collect()
+    Some(sections.iter().filter_map(source).take(MAX_RESTART_ON).collect())
 }
 
 fn from_yaml(text: &str) -> Option<Vec<Section>> {
-    // Every ConfigMap that is followed comes here, and few are worth parsing.
-    if !text.contains("secretName") {
-        return None;
-    }
     let mut options = serde_saphyr::options! {
         with_snippet: false,
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,

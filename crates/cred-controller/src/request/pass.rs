@@ -133,7 +133,7 @@ async fn serve(
 }
 
 fn keeps_earlier_grant(view: &View, failure: &Failure) -> bool {
-    matches!(failure.cause, Cause::Invalid | Cause::OverLimit | Cause::PolicyDenied)
+    matches!(failure.cause, Cause::Invalid | Cause::Unmet | Cause::OverLimit | Cause::PolicyDenied)
         && view.spec_fault.is_none()
         // The note may have come to name a new Secret since the request was admitted.
         && view.others.is_empty()

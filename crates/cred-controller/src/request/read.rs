@@ -57,17 +57,18 @@ pub async fn read(
 ) -> Result<Stored> {
     let (key, target, minter) = (request.metadata.key(), request.target(), admitted.platform.minter());
     let unreadable = |what: String, why: Unreadable| {
-        Cause::Blocked.because(format!("{what} {why}; nothing is changed until a release that reads it runs"))
+        format!("{what} {why}; nothing is changed until a release that reads it runs")
     };
     // Whoever may edit the request can write anything there.
-    let note = note::read(request).map_err(|why| {
-        Cause::Invalid.because(unreadable(format!("annotation {}", note::ANNOTATION), why).message)
-    })?;
+    let note = note::read(request)
+        .map_err(|why| Cause::Invalid.because(unreadable(format!("annotation {}", note::ANNOTATION), why)))?;
     let at = Key::new(&cx.shell.namespace, ledger::name(&key));
     let record = cx.objects.records.get(&at);
     let form =
         record.as_ref().map(|record| ledger::read(record, minter.and_then(|it| it.key_id(&record.data))));
-    let form = form.transpose().map_err(|why| unreadable(format!("the ledger in Secret {at}"), why))?;
+    let form = form
+        .transpose()
+        .map_err(|why| Cause::Blocked.because(unreadable(format!("the ledger in Secret {at}"), why)))?;
 
     // A copy for a new request finds out that its Secret exists by creating it, which saves a read.
     let is_new_copy = setup.settings.mode == Ok(Mode::Passthrough) && admitted.root.is_ok();

@@ -94,7 +94,7 @@ impl Report {
             view.root.clone().err().filter(|lack| seen.desired == Desired::Minted && is_fault(lack));
         let has_lost_its_identity = view.spec_fault.is_some()
             && *last == Step::Grant
-            && matches!(&outcome, Outcome::Failed(it) if matches!(it.cause, Cause::Invalid | Cause::PolicyDenied));
+            && matches!(&outcome, Outcome::Failed(it) if matches!(it.cause, Cause::Invalid | Cause::Unmet | Cause::PolicyDenied));
         Self {
             lacks_credential: lacks_credential(view, wait) || has_lost_its_identity,
             summary: Summary::of(view),

@@ -66,7 +66,7 @@ impl Conditions<'_> {
             Some(Cause::RootRefused) => "RootCredentialRefused",
             Some(Cause::RootHeldBack) => "RootCredentialHeldBack",
             Some(Cause::RootIncomplete | Cause::RootMalformed) => "RootCredentialMalformed",
-            Some(Cause::Invalid | Cause::Taken) => condition::INVALID_REQUEST,
+            Some(Cause::Invalid | Cause::Unmet | Cause::Taken) => condition::INVALID_REQUEST,
             Some(Cause::PolicyDenied) => condition::POLICY_DENIED,
             Some(_) => condition::PROVISION_FAILURE,
         };
