@@ -108,22 +108,22 @@ pub type Usages = BTreeMap<Source, Usage>;
 /// What a pod with this spec, in `namespace`, consumes.
 pub fn consumed(namespace: &str, spec: &PodSpec) -> Usages {
     let mut found = Collector { namespace, usages: in_environment(namespace, spec), pairs: 0 };
-    let mut views = BTreeMap::<_, View>::new();
-    for mount in containers(spec).flat_map(|container| container.volume_mounts.iter().flatten()) {
-        views.entry(&mount.name).or_default().add(mount);
-    }
-    for volume in spec.volumes.iter().flatten() {
-        if let Some(view) = views.remove(&volume.name) {
-            found.volume(volume, &view);
-        }
-    }
+    let mounts = containers(spec).flat_map(|container| container.volume_mounts.iter().flatten());
+    found.mounts(mounts, spec.volumes.as_deref().unwrap_or_default());
     let mut usages = found.usages;
     // The API server does not check the names in volumes.
     usages.retain(|source, _| key::is_subdomain(&source.name));
     usages
 }
 
-/// What it consumes through `env` and `envFrom`.
+/// What one container gets from the pod's volumes. The sources have no namespace.
+pub fn mounted_by(container: &Container, volumes: &[Volume]) -> Usages {
+    let mut found = Collector { namespace: "", usages: Usages::new(), pairs: 0 };
+    found.mounts(container.volume_mounts.iter().flatten(), volumes);
+    found.usages
+}
+
+/// What a pod consumes through `env` and `envFrom`.
 pub fn in_environment(namespace: &str, spec: &PodSpec) -> Usages {
     let mut found = Collector { namespace, usages: Usages::new(), pairs: 0 };
     containers(spec).for_each(|container| found.environment(container));
@@ -200,6 +200,18 @@ impl Collector<'_> {
         usage.extent = usage.extent.max(extent);
     }
 
+    fn mounts<'m>(&mut self, mounts: impl Iterator<Item = &'m VolumeMount>, volumes: &[Volume]) {
+        let mut views = BTreeMap::<&str, View>::new();
+        for mount in mounts {
+            views.entry(mount.name.as_str()).or_default().add(mount);
+        }
+        for volume in volumes {
+            if let Some(view) = views.remove(volume.name.as_str()) {
+                self.volume(volume, &view);
+            }
+        }
+    }
+
     fn volume(&mut self, volume: &Volume, view: &View) {
         if let Some(v) = &volume.secret {
             let name = v.secret_name.as_deref().unwrap_or_default();
@@ -257,12 +269,12 @@ impl Collector<'_> {
 }
 
 /// The parts of a path in a volume. `..data` is the kubelet's link to the volume's own root.
-fn segments(path: &str) -> Vec<&str> {
+pub fn segments(path: &str) -> Vec<&str> {
     path.split('/').filter(|part| !matches!(*part, "" | "." | "..data")).collect()
 }
 
 /// The Secret that a storage driver uses to mount this volume.
-fn driver_secret(v: &Volume) -> Option<&str> {
+pub fn driver_secret(v: &Volume) -> Option<&str> {
     let references = [
         v.csi.as_ref().and_then(|v| v.node_publish_secret_ref.as_ref()),
         v.cephfs.as_ref().and_then(|v| v.secret_ref.as_ref()),

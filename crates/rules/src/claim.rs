@@ -19,7 +19,7 @@ pub struct Claim {
     pub uid: String,
     pub reloads: bool,
     pub has_opted_out: bool,
-    kind: WorkloadKind,
+    pub kind: WorkloadKind,
     api_sources: Vec<Source>,
     vsphere_configs: Vec<Source>,
 }

@@ -5,6 +5,7 @@ pub mod azure;
 pub mod claim;
 pub mod extras;
 pub mod failure;
+pub mod fit;
 #[cfg(test)]
 mod fixtures;
 pub mod gcp;

@@ -54,6 +54,10 @@ pub struct Said {
 }
 
 impl WatchedPod {
+    pub fn spec(&self) -> &PodSpec {
+        &self.spec
+    }
+
     /// A time at which the API server had not yet sent this version of the pod.
     pub fn sent_after(&self) -> Option<Timestamp> {
         let grace = SignedDuration::from_secs(self.metadata.deletion_grace_period_seconds.unwrap_or(0));

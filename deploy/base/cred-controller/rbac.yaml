@@ -33,6 +33,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, daemonsets, statefulsets]
     verbs: [list, watch]
+  # To see whether their pods could use a role, before a key is replaced by one.
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [list, watch]
   # To be sure that a pod belongs to the Deployment that says that it reloads.
   - apiGroups: [apps]
     resources: [replicasets]

@@ -1,10 +1,11 @@
-//! Who consumes a Secret whose old credential is draining.
+//! Who consumes a Secret whose old credential is draining, or whose key is to become a role.
 //!
-//! Pods are watched only in the namespaces where something drains, and workloads only while anything does. A watch
+//! Pods are watched only in the namespaces where a request waits for them, and workloads only while any does. A watch
 //! ends with the last [`Interest`] in it.
 
 mod interests;
 mod pod_watch;
+mod profiles;
 mod workloads;
 
 use std::cell::RefCell;
@@ -16,11 +17,13 @@ use keyturn_common::Key;
 use keyturn_common::queue::Queue;
 use keyturn_rules::claim::Claims;
 use keyturn_rules::failure::Result;
+use keyturn_rules::fit::Needs;
 use keyturn_rules::holders::Consumer;
 use kube::Client;
 
 use self::interests::{Interests, Registration, Topic};
 use self::pod_watch::PodWatch;
+use self::profiles::Profiles;
 use self::workloads::Workloads;
 
 pub struct Consumers {
@@ -28,7 +31,8 @@ pub struct Consumers {
     shared_namespaces: Vec<String>,
     interests: Interests,
     workloads: RefCell<Weak<Workloads>>,
-    pods: RefCell<HashMap<String, Weak<PodWatch>>>,
+    pods: ByNamespace<PodWatch>,
+    profiles: ByNamespace<Profiles>,
 }
 
 /// For as long as this is kept, a change among the consumers that were listed wakes the request.
@@ -36,16 +40,29 @@ pub struct Interest {
     registration: Registration,
     workloads: Option<Rc<Workloads>>,
     pods: Vec<Rc<PodWatch>>,
+    profiles: Vec<Rc<Profiles>>,
 }
 
 impl Consumers {
     pub fn new(client: &Client, shared_namespaces: Vec<String>, queue: Queue<Key>) -> Self {
         let (client, interests) = (client.clone(), Interests::new(queue));
-        Self { client, shared_namespaces, interests, workloads: RefCell::default(), pods: RefCell::default() }
+        Self {
+            client,
+            shared_namespaces,
+            interests,
+            workloads: RefCell::default(),
+            pods: RefCell::default(),
+            profiles: RefCell::default(),
+        }
     }
 
     pub fn interest(&self, request: Key) -> Interest {
-        Interest { registration: self.interests.register(request), workloads: None, pods: Vec::new() }
+        Interest {
+            registration: self.interests.register(request),
+            workloads: None,
+            pods: Vec::new(),
+            profiles: Vec::new(),
+        }
     }
 
     /// The consumers of the Secret. None is missing that was created before `complete_until`.
@@ -55,10 +72,7 @@ impl Consumers {
         complete_until: Timestamp,
         interest: &mut Interest,
     ) -> Result<Vec<Consumer>> {
-        interest.registration.add(Topic::Workloads);
-        let workloads = interest.workloads.get_or_insert_with(|| self.workloads()).clone();
-        let is_shared = self.shared_namespaces.contains(&secret.namespace);
-        let claims = Claims::on(secret, workloads.claims().await?, is_shared, &self.client).await?;
+        let claims = self.claims(secret, interest).await?;
         let namespaces = claims.readers.iter().map(|claim| &claim.key.namespace).chain([&secret.namespace]);
         let mut found = Vec::new();
         for namespace in BTreeSet::from_iter(namespaces) {
@@ -66,7 +80,8 @@ impl Consumers {
             // The spec of a pod that reads through the API does not name the Secret.
             let only = Some(secret.name.as_str()).filter(|_| !is_read);
             interest.registration.add(Topic::pods(namespace, only));
-            let watch = self.pod_watch(namespace);
+            let watch =
+                shared(&self.pods, namespace, || PodWatch::open(&self.client, namespace, &self.interests));
             interest.pods.push(watch.clone());
             for pod in watch.pods(only, complete_until).await? {
                 found.extend(claims.consumer(&pod, watch.top_owner(&pod)).await?);
@@ -75,20 +90,48 @@ impl Consumers {
         Ok(found)
     }
 
+    /// Why some consumer could not use a role, if one could not. A watch may be behind, so only new lists say that
+    /// all can.
+    pub async fn unfit(&self, needs: &Needs, interest: &mut Interest) -> Result<Option<String>> {
+        let (secret, namespace) = (&needs.secret, needs.secret.namespace.as_str());
+        let readers = self.claims(secret, interest).await?.readers;
+        let watch =
+            shared(&self.profiles, namespace, || Profiles::watch(&self.client, namespace, &self.interests));
+        interest.profiles.push(watch.clone());
+        // The first list is awaited before the request signs up, or each object in it would wake the request.
+        watch.watched().await?;
+        let only = Some(secret.name.as_str()).filter(|_| readers.is_empty());
+        interest.registration.add(Topic::pods(namespace, only));
+        if let Some(message) = needs.unfit(&watch.watched().await?, &readers) {
+            return Ok(Some(message));
+        }
+        Ok(needs.unfit(&profiles::listed(&self.client, namespace).await?, &readers))
+    }
+
+    async fn claims<'a>(&self, secret: &'a Key, interest: &mut Interest) -> Result<Claims<'a>> {
+        interest.registration.add(Topic::Workloads);
+        let workloads = interest.workloads.get_or_insert_with(|| self.workloads()).clone();
+        let is_shared = self.shared_namespaces.contains(&secret.namespace);
+        Claims::on(secret, workloads.claims().await?, is_shared, &self.client).await
+    }
+
     fn workloads(&self) -> Rc<Workloads> {
         let running = self.workloads.borrow().upgrade();
         let workloads = running.unwrap_or_else(|| Rc::new(Workloads::watch(&self.client, &self.interests)));
         self.workloads.replace(Rc::downgrade(&workloads));
         workloads
     }
+}
 
-    fn pod_watch(&self, namespace: &str) -> Rc<PodWatch> {
-        let mut watches = self.pods.borrow_mut();
-        watches.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let watch = Rc::new(PodWatch::open(&self.client, namespace, &self.interests));
-            watches.retain(|_, other| other.strong_count() > 0);
-            watches.insert(namespace.to_owned(), Rc::downgrade(&watch));
-            watch
-        })
-    }
+type ByNamespace<W> = RefCell<HashMap<String, Weak<W>>>;
+
+/// The namespace's watch, which is opened unless someone keeps one.
+fn shared<W>(watches: &ByNamespace<W>, namespace: &str, open: impl FnOnce() -> W) -> Rc<W> {
+    let mut watches = watches.borrow_mut();
+    watches.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let watch = Rc::new(open());
+        watches.retain(|_, other| other.strong_count() > 0);
+        watches.insert(namespace.to_owned(), Rc::downgrade(&watch));
+        watch
+    })
 }

@@ -24,12 +24,16 @@ impl Workloads {
     }
 
     pub async fn claims(&self) -> Result<Vec<Arc<Claim>>> {
-        let answered = futures::future::join_all(self.0.iter().map(Cache::answered));
-        let cause =
-            tokio::time::timeout(LIST_DEADLINE, answered).await.map_or(Cause::Passing, |_| Cause::Other);
-        match self.0.iter().find_map(Cache::refusal) {
-            Some(refusal) => Err(cause.because(refusal)),
-            None => Ok(self.0.iter().flat_map(Cache::values).collect()),
-        }
+        values(&self.0).await
+    }
+}
+
+/// What the caches hold, once all are complete.
+pub async fn values<V: PartialEq>(caches: &[Cache<V>]) -> Result<Vec<Arc<V>>> {
+    let answered = futures::future::join_all(caches.iter().map(Cache::answered));
+    let cause = tokio::time::timeout(LIST_DEADLINE, answered).await.map_or(Cause::Passing, |_| Cause::Other);
+    match caches.iter().find_map(Cache::refusal) {
+        Some(refusal) => Err(cause.because(refusal)),
+        None => Ok(caches.iter().flat_map(Cache::values).collect()),
     }
 }

@@ -11,8 +11,10 @@ use std::collections::BTreeMap;
 
 use keyturn_clouds::{Format, Platform};
 use keyturn_common::api::Meta;
+use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::text;
 use keyturn_rules::failure::{Cause, Failure};
+use keyturn_rules::fit::Needs;
 use keyturn_rules::secret::{Data, Secret};
 use serde::{Deserialize, Serialize};
 
@@ -116,6 +118,21 @@ pub fn extras(platform: &dyn Platform, request: &Meta, credential: &Data, old: &
     let is_empty = record.format.is_none() && record.template.is_none();
     let record = serde_json::to_string(&record).ok().filter(|_| !is_empty);
     Shaped { data: Data::from_iter(all), record, fault }
+}
+
+/// What the consumers of `old` must be able to do before it takes a role's `form`, with the extra keys of that.
+pub fn needs(
+    platform: &dyn Platform,
+    request: &CredentialsRequest,
+    audience: &str,
+    form: &Data,
+    old: &Secret,
+) -> Needs {
+    let (own, extra) = (own_data(platform, old), extra_data(platform, old));
+    let shaped = extras(platform, &request.metadata, form, old).data;
+    let before: Data = own.iter().chain(extra.iter()).collect();
+    let after: Data = form.iter().chain(shaped.iter()).collect();
+    Needs::new(request, audience, &before, &after)
 }
 
 /// `list` is the names of formats, separated by commas.

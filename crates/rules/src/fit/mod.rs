@@ -1,0 +1,193 @@
+//! Whether the consumers of an AWS Secret would go on working if its key became a role.
+//!
+//! Only specs are read, so a program that gets the whole Secret is taken to read the SDKs' file unless its spec says
+//! otherwise. Every container that gets the credential must also have the token, since a mounted file changes under a
+//! running program.
+
+mod profile;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::references::segments;
+use keyturn_common::{Key, text};
+use serde_json::Value;
+
+use self::profile::{KEY_PARTS, Program, Use};
+pub use self::profile::{Maker, MakerKind, Profile};
+use crate::aws::CREDENTIALS;
+use crate::claim::Claim;
+use crate::secret::Data;
+
+/// Where the kubelet puts a pod's token for the API server.
+const API_TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const ROLE_VARIABLE: &str = "AWS_ROLE_ARN";
+const LONGEST_MESSAGE: usize = 800;
+
+/// What the change from a key to a role asks of a Secret's consumers. It holds the names of keys, and no value.
+pub struct Needs {
+    pub secret: Key,
+    accounts: Vec<String>,
+    audience: String,
+    token_path: String,
+    /// The keys that the Secret loses.
+    lost: BTreeSet<String>,
+    /// The keys that then tell of the role.
+    changed: BTreeSet<String>,
+}
+
+#[derive(PartialEq)]
+enum Token {
+    Right,
+    Missing,
+    /// The kubelet never refreshes such a mount.
+    Frozen,
+    OtherAudience,
+}
+
+impl Needs {
+    /// `before` and `after` are the keys that Keyturn writes, the extra ones too.
+    pub fn new(request: &CredentialsRequest, audience: &str, before: &Data, after: &Data) -> Self {
+        let file = after.text(CREDENTIALS).unwrap_or_default();
+        let token_path = file.lines().find_map(|line| line.strip_prefix("web_identity_token_file = "));
+        let lost = before.iter().map(|(key, _)| key).chain(KEY_PARTS).filter(|key| after.get(key).is_none());
+        let changed = after.iter().filter(|(key, value)| before.get(key) != Some(*value));
+        Self {
+            secret: request.target(),
+            accounts: request.spec.service_account_names.iter().map(|name| name.trim().to_owned()).collect(),
+            audience: audience.to_owned(),
+            token_path: token_path.unwrap_or_default().to_owned(),
+            lost: lost.map(str::to_owned).collect(),
+            changed: changed.map(|(key, _)| key.to_owned()).collect(),
+        }
+    }
+
+    /// Names all that are not fit, and says what to change in the first. `profiles` are those of the Secret's
+    /// namespace, and `readers` the workloads of any namespace that read the Secret through the API.
+    pub fn unfit(&self, profiles: &[Arc<Profile>], readers: &[Arc<Claim>]) -> Option<String> {
+        let mut found = Vec::new();
+        for profile in profiles {
+            let faults = self.faults(profile, readers.iter().any(|claim| profile.is_of(claim)));
+            if !faults.is_empty() {
+                found.push((profile.kind == "Pod", format!("{} {}", profile.kind, profile.key), faults));
+            }
+        }
+        for claim in readers.iter().filter(|claim| claim.key.namespace != self.secret.namespace) {
+            let fault =
+                "it reads the Secret from another namespace, whose ServiceAccounts the role does not trust";
+            found.push((false, format!("{} {}", claim.kind, claim.key), vec![fault.to_owned()]));
+        }
+        // A workload comes before the pods, since that is what a person edits.
+        found.sort();
+        let (_, first, faults) = found.first()?;
+        let (pods, workloads): (Vec<_>, Vec<_>) = found.iter().partition(|it| it.0);
+        let lists = [workloads, pods].map(|all| text::some_of(all.iter().map(|it| it.1.as_str()), 2));
+        let names = Vec::from_iter(lists.into_iter().filter(|list| !list.is_empty())).join(", ");
+        let message = format!("{names} cannot use a role yet. In {first}, {}", faults.join("; and "));
+        Some(text::bounded(&message, LONGEST_MESSAGE))
+    }
+
+    /// At most one fault each about the account, the keys and the token, so that one edit can mend them all.
+    fn faults(&self, profile: &Profile, is_reader: bool) -> Vec<String> {
+        let name = &self.secret.name;
+        if !is_reader && !profile.secrets.contains(name) {
+            return Vec::new();
+        } else if profile.of_drivers.contains(name) {
+            return vec![
+                "a storage driver gets the Secret, and has no token: give it another Secret".to_owned(),
+            ];
+        }
+        let Some(programs) = &profile.programs else {
+            return vec!["there are too many containers and volumes to check".to_owned()];
+        };
+        let uses = || programs.iter().filter_map(|program| Some((program, program.uses.get(name)?)));
+        let about_keys = uses().find_map(|(program, used)| self.key_fault(program, used));
+        let takers: Vec<&Program> =
+            uses().filter(|(_, used)| self.takes_credential(used)).map(|(program, _)| program).collect();
+        if takers.is_empty() && !is_reader {
+            return Vec::from_iter(about_keys);
+        }
+        let lacks_token = |program: &&Program| self.token(program) != Token::Right;
+        let mut lacking: Vec<&Program> = takers.into_iter().filter(lacks_token).collect();
+        // Nothing tells which container calls the API.
+        if is_reader && lacking.is_empty() && programs.iter().all(|program| lacks_token(&program)) {
+            lacking.extend(programs.last());
+        }
+        let about_account = (!self.accounts.contains(&profile.account))
+            .then(|| format!("ServiceAccount {} is not in spec.serviceAccountNames", profile.account));
+        [about_account, about_keys, self.token_fault(&lacking)].into_iter().flatten().collect()
+    }
+
+    /// One that takes only the region, say, does not.
+    fn takes_credential(&self, used: &Use) -> bool {
+        used.mounts_all
+            || !used.prefixes.is_empty()
+            || used.keys.iter().any(|key| self.lost.contains(key) || self.changed.contains(key))
+    }
+
+    fn key_fault(&self, program: &Program, used: &Use) -> Option<String> {
+        let is_key_part = |key: &str| KEY_PARTS.iter().any(|part| part.eq_ignore_ascii_case(key));
+        let named = used.keys.iter().chain(&used.required).find(|key| self.lost.contains(*key));
+        let takes_all = used.mounts_all || !used.prefixes.is_empty();
+        let shaped = self.lost.iter().find(|key| takes_all && !is_key_part(key.as_str()));
+        let fault = if let Some(key) = named {
+            format!("needs key {key}, which a role's Secret lacks: have it read the file {CREDENTIALS}")
+        } else if let Some(key) = shaped {
+            format!(
+                "gets key {key}, which keyturn.dev/secret-template cannot make for a role: change the template"
+            )
+        } else if used.mounts_all && program.names_key_file {
+            format!("names a file with a part of the key: have it read the file {CREDENTIALS}")
+        } else if used.prefixes.iter().any(|it| !it.is_empty() || !self.changed.contains(ROLE_VARIABLE)) {
+            format!(
+                "takes the key by envFrom: have it read the file {CREDENTIALS}, or use no prefix and \
+                 keyturn.dev/secret-format: env"
+            )
+        } else {
+            return None;
+        };
+        Some(format!("container {} {fault}", program.name))
+    }
+
+    fn token(&self, program: &Program) -> Token {
+        let found = program.mount_of(&self.token_path).filter(|_| self.token_path.starts_with('/'));
+        let Some((mount, rest)) = found else { return Token::Missing };
+        if mount.has_sub_path && !mount.tokens.is_empty() {
+            return Token::Frozen;
+        }
+        match mount.tokens.iter().find(|(path, _)| segments(path) == rest) {
+            Some((_, audience)) if *audience == self.audience => Token::Right,
+            Some(_) => Token::OtherAudience,
+            None => Token::Missing,
+        }
+    }
+
+    fn token_fault(&self, lacking: &[&Program]) -> Option<String> {
+        let (first, path) = (lacking.first()?, &self.token_path);
+        let fault = match self.token(first) {
+            Token::Frozen => "mounts its token with subPath, which is never renewed".to_owned(),
+            Token::OtherAudience => format!("has a token for another audience at {path}"),
+            Token::Right | Token::Missing => format!("has no token at {path}"),
+        };
+        let remedy = match path.rsplit_once('/').filter(|(folder, _)| folder.starts_with('/')) {
+            None => "set spec.cloudTokenPath to the absolute path of a file in a folder".to_owned(),
+            Some((API_TOKEN_FOLDER, _)) => {
+                "the token for the API server lies there, so set spec.cloudTokenPath to a file in another folder"
+                    .to_owned()
+            }
+            Some((folder, file)) => {
+                let [audience, folder, file] = [self.audience.as_str(), folder, file].map(Value::from);
+                let names = text::some_of(lacking.iter().map(|program| program.name.as_str()), 3);
+                format!(
+                    "add the volume {{name: cloud-token, projected: {{sources: [{{serviceAccountToken: {{audience: \
+                     {audience}, path: {file}}}}}]}}}} and give {names} the volumeMount {{name: cloud-token, \
+                     mountPath: {folder}, readOnly: true}}"
+                )
+            }
+        };
+        Some(format!("container {} {fault}: {remedy}", first.name))
+    }
+}

@@ -1,0 +1,235 @@
+//! What a pod, or whatever makes pods, says about its use of Secrets and tokens.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{Container, PodSpec, Volume};
+use keyturn_common::Key;
+use keyturn_common::api::Meta;
+use keyturn_common::references::{self, Extent, SourceKind, Usages, containers, segments};
+use serde::Deserialize;
+
+use crate::claim::Claim;
+use crate::pod::{Pod, WatchedPod};
+
+/// The most pairs of a container and a part of a volume that are compared. Any tenant can write a pod template.
+const MOST_PAIRS: usize = 20_000;
+/// The keys of a Secret that hold the two parts of an access key. Format `env` has them in capitals.
+pub(super) const KEY_PARTS: [&str; 2] = ["aws_access_key_id", "aws_secret_access_key"];
+
+/// The group, version, name and plural of a kind that has a pod template.
+#[derive(Clone, Copy)]
+pub struct MakerKind([&'static str; 4]);
+
+impl MakerKind {
+    pub const ALL: [Self; 5] = [
+        Self(["apps", "v1", "Deployment", "deployments"]),
+        Self(["apps", "v1", "DaemonSet", "daemonsets"]),
+        Self(["apps", "v1", "StatefulSet", "statefulsets"]),
+        Self(["batch", "v1", "CronJob", "cronjobs"]),
+        Self(["batch", "v1", "Job", "jobs"]),
+    ];
+}
+
+/// An object that makes pods from a template, even if it has none now.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Maker {
+    metadata: Meta,
+    spec: Nest,
+    status: Status,
+}
+
+keyturn_common::resource!(Maker, DynamicResourceScope, |kind: MakerKind| kind.0);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Nest {
+    template: Template<PodSpec>,
+    job_template: Option<Box<Template<Nest>>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Template<S> {
+    spec: S,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+/// It leaves out the status, so a pod that only gets ready has not changed.
+#[derive(PartialEq)]
+pub struct Profile {
+    pub(super) kind: &'static str,
+    pub(super) key: Key,
+    origin: Origin,
+    pub(super) account: String,
+    /// The names of all Secrets that it consumes.
+    pub(super) secrets: BTreeSet<String>,
+    /// Those that it hands to a storage driver.
+    pub(super) of_drivers: BTreeSet<String>,
+    /// `None` if the spec is too large to look into.
+    pub(super) programs: Option<Vec<Program>>,
+}
+
+#[derive(PartialEq)]
+enum Origin {
+    Pod(Pod),
+    /// With its UID.
+    Maker(String),
+}
+
+/// One container.
+#[derive(PartialEq)]
+pub(super) struct Program {
+    pub name: String,
+    /// By the Secret's name.
+    pub uses: BTreeMap<String, Use>,
+    /// Its command, its arguments or a variable has the path of a file with a part of a key.
+    pub names_key_file: bool,
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Default, PartialEq)]
+pub(super) struct Use {
+    /// The keys that it takes by name, as variables or files.
+    pub keys: BTreeSet<String>,
+    /// The keys without which its volumes cannot be mounted.
+    pub required: BTreeSet<String>,
+    pub mounts_all: bool,
+    /// The prefix of each `envFrom`.
+    pub prefixes: BTreeSet<String>,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Mount {
+    pub at: String,
+    pub has_sub_path: bool,
+    /// The path in the volume and the audience of each ServiceAccount token.
+    pub tokens: Vec<(String, String)>,
+}
+
+impl Profile {
+    /// `None` if it has finished, or can be no Secret's consumer.
+    pub fn of_pod(pod: WatchedPod) -> Option<Self> {
+        let spec = pod.spec().clone();
+        let pod = pod.lean()?;
+        Some(Self::of("Pod", pod.key.clone(), Origin::Pod(pod), &spec))
+    }
+
+    /// `None` for a Job that has finished.
+    pub fn of_maker(kind: MakerKind, maker: Maker) -> Option<Self> {
+        let (Maker { metadata, spec, status }, kind) = (maker, kind.0[2]);
+        let is_end =
+            |it: &Condition| it.status == "True" && matches!(it.r#type.as_str(), "Complete" | "Failed");
+        if kind == "Job" && status.conditions.iter().flatten().any(is_end) {
+            return None;
+        }
+        let nest = spec.job_template.as_ref().map_or(&spec, |job| &job.spec);
+        Some(Self::of(kind, metadata.key(), Origin::Maker(metadata.uid().to_owned()), &nest.template.spec))
+    }
+
+    fn of(kind: &'static str, key: Key, origin: Origin, spec: &PodSpec) -> Self {
+        let named = [&spec.service_account_name, &spec.service_account];
+        let account = named.into_iter().flatten().find(|name| !name.is_empty());
+        let account = account.map_or("default", String::as_str).to_owned();
+        let volumes = spec.volumes.as_deref().unwrap_or_default();
+        let of_drivers = volumes.iter().filter_map(references::driver_secret).map(str::to_owned).collect();
+        let secrets = secrets(references::consumed(&key.namespace, spec)).map(|(name, _)| name).collect();
+        let places: usize = containers(spec).map(|it| 1 + it.volume_mounts.iter().flatten().count()).sum();
+        let is_small = places.saturating_mul(volumes.iter().map(parts).sum::<usize>()) <= MOST_PAIRS;
+        let programs = is_small.then(|| containers(spec).map(|it| Program::of(it, volumes)).collect());
+        Self { kind, key, origin, account, secrets, of_drivers, programs }
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().map(String::as_str)
+    }
+
+    /// Whether it is the workload that makes the claim, or one of its pods.
+    pub(super) fn is_of(&self, claim: &Claim) -> bool {
+        match &self.origin {
+            Origin::Pod(pod) => claim.may_own(pod),
+            Origin::Maker(uid) => *uid == claim.uid,
+        }
+    }
+}
+
+fn secrets(usages: Usages) -> impl Iterator<Item = (String, references::Usage)> {
+    let of_secrets = usages.into_iter().filter(|(source, _)| source.kind == SourceKind::Secret);
+    of_secrets.map(|(source, usage)| (source.name, usage))
+}
+
+/// The volume itself, its sources and their items.
+fn parts(volume: &Volume) -> usize {
+    let mut lists = vec![
+        volume.secret.as_ref().and_then(|it| it.items.as_ref()),
+        volume.config_map.as_ref().and_then(|it| it.items.as_ref()),
+    ];
+    let mut count = 1;
+    for source in volume.projected.iter().flat_map(|it| it.sources.iter().flatten()) {
+        lists.push(source.secret.as_ref().and_then(|it| it.items.as_ref()));
+        lists.push(source.config_map.as_ref().and_then(|it| it.items.as_ref()));
+        count += 1;
+    }
+    count + lists.into_iter().flatten().map(Vec::len).sum::<usize>()
+}
+
+impl Program {
+    fn of(container: &Container, volumes: &[Volume]) -> Self {
+        let mut uses = BTreeMap::<String, Use>::new();
+        for (name, usage) in secrets(references::mounted_by(container, volumes)) {
+            let (keys, required, mounts_all) =
+                (usage.keys, usage.required_keys, usage.extent == Extent::Whole);
+            uses.insert(name, Use { keys, required, mounts_all, prefixes: BTreeSet::new() });
+        }
+        let variables = container.env.as_deref().unwrap_or_default();
+        for source in variables.iter().filter_map(|it| it.value_from.as_ref()?.secret_key_ref.as_ref()) {
+            uses.entry(source.name.clone()).or_default().keys.insert(source.key.clone());
+        }
+        for from in container.env_from.iter().flatten() {
+            if let Some(source) = &from.secret_ref {
+                let prefix = from.prefix.clone().unwrap_or_default();
+                uses.entry(source.name.clone()).or_default().prefixes.insert(prefix);
+            }
+        }
+        let words = container.command.iter().chain(&container.args).flatten();
+        let names_key_file = words.chain(variables.iter().filter_map(|it| it.value.as_ref())).any(|word| {
+            let word = word.to_ascii_lowercase();
+            KEY_PARTS.iter().any(|part| word.contains(&format!("/{part}")))
+        });
+        let mounts = container.volume_mounts.iter().flatten().map(|mount| {
+            let volume = volumes.iter().find(|volume| volume.name == mount.name);
+            let sources = volume.and_then(|volume| volume.projected.as_ref()?.sources.as_ref());
+            let tokens = sources.into_iter().flatten().filter_map(|it| it.service_account_token.as_ref());
+            let sub_paths = [&mount.sub_path, &mount.sub_path_expr];
+            Mount {
+                at: mount.mount_path.clone(),
+                has_sub_path: sub_paths.into_iter().flatten().any(|path| !path.is_empty()),
+                tokens: tokens.map(|it| (it.path.clone(), it.audience.clone().unwrap_or_default())).collect(),
+            }
+        });
+        Self { name: container.name.clone(), uses, names_key_file, mounts: mounts.collect() }
+    }
+
+    /// The mount in which the container finds this path, and the rest of the path. A deeper mount hides the others.
+    pub fn mount_of<'a>(&self, path: &'a str) -> Option<(&Mount, Vec<&'a str>)> {
+        let path = segments(path);
+        let above = self.mounts.iter().filter_map(|mount| {
+            let at = segments(&mount.at);
+            let is_above = at.len() <= path.len() && at.iter().zip(&path).all(|(ours, its)| ours == its);
+            is_above.then_some((mount, at.len()))
+        });
+        let (mount, depth) = above.max_by_key(|(_, depth)| *depth)?;
+        Some((mount, path[depth..].to_vec()))
+    }
+}
