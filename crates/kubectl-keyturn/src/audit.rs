@@ -1,4 +1,4 @@
-//! `audit`: every key, and the identities that belong to no request.
+//! `audit`: every key and role, and the identities that belong to no request.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::cli::{Audit, AuditOutput};
 use crate::cluster::Cluster;
 use crate::install::{Install, Root};
+use crate::issuer::{self, Issuer};
 use crate::item::{Item, KeyRow, RETIRED};
 use crate::{out, requests};
 
@@ -54,6 +55,16 @@ struct Line<'a> {
     key: &'a KeyRow,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Role<'a> {
+    namespace: &'a str,
+    request: &'a str,
+    arn: &'a str,
+    /// Those that the request names, each with its namespace.
+    service_accounts: Vec<String>,
+}
+
 pub async fn run(cluster: &Cluster, options: &Audit) -> Result<()> {
     let found = requests::listed(cluster, cluster.scope(), options.selector.as_deref()).await?;
     let install = Install::read(cluster).await?;
@@ -63,11 +74,16 @@ pub async fn run(cluster: &Cluster, options: &Audit) -> Result<()> {
         Root::Hidden | Root::Missing => None,
     };
     let (lines, names) = (lines(&items), unclaimed.as_ref().map(|it| it.names.as_slice()));
+    let (roles, issuer) = (roles(&items), Issuer::read(cluster, &install, &items).await?);
+    let all = || json!({"keys": lines, "roles": roles, "issuer": issuer, "unclaimedIdentities": names});
     match options.output {
-        Some(AuditOutput::Json) => out::json(&json!({"keys": lines, "unclaimedIdentities": names}))?,
-        Some(AuditOutput::Yaml) => out::yaml(&json!({"keys": lines, "unclaimedIdentities": names}))?,
-        Some(AuditOutput::Csv) => out::print(&csv(&lines, names.unwrap_or_default()))?,
-        wide => out::print(&table(&lines, names.unwrap_or_default(), wide.is_some()))?,
+        Some(AuditOutput::Json) => out::json(&all())?,
+        Some(AuditOutput::Yaml) => out::yaml(&all())?,
+        Some(AuditOutput::Csv) => out::print(&csv(&lines, &roles, names.unwrap_or_default()))?,
+        wide => {
+            let table = table(&lines, &roles, names.unwrap_or_default(), wide.is_some());
+            out::print(&(table + &issuer::paragraph(issuer.as_ref())))?
+        }
     }
     if items.is_empty() {
         out::note(&requests::none_found(cluster.scope()));
@@ -88,6 +104,17 @@ fn lines(items: &[Item]) -> Vec<Line<'_>> {
     lines
 }
 
+fn roles(items: &[Item]) -> Vec<Role<'_>> {
+    let mut roles = Vec::new();
+    for Item { row, request, .. } in items {
+        let Some(arn) = row.role.as_deref() else { continue };
+        let (home, names) = (request.target().namespace, &request.spec.service_account_names);
+        let service_accounts = names.iter().map(|name| format!("{home}/{name}")).collect();
+        roles.push(Role { namespace: &row.namespace, request: &row.name, arn, service_accounts });
+    }
+    roles
+}
+
 /// As for a rotation by age, a key of unknown age is too old.
 fn refuse_older(lines: &[Line<'_>], limit: Duration) -> Result<()> {
     let is_too_old =
@@ -100,7 +127,7 @@ fn refuse_older(lines: &[Line<'_>], limit: Duration) -> Result<()> {
     Ok(())
 }
 
-fn table(lines: &[Line<'_>], unclaimed: &[String], is_wide: bool) -> String {
+fn table(lines: &[Line<'_>], roles: &[Role<'_>], unclaimed: &[String], is_wide: bool) -> String {
     let shown = if is_wide { HEADINGS.len() } else { 7 };
     let cells = |line: &Line<'_>| {
         let key = line.key;
@@ -121,15 +148,27 @@ fn table(lines: &[Line<'_>], unclaimed: &[String], is_wide: bool) -> String {
         all[..shown].to_vec()
     };
     let mut report = columns(&HEADINGS[..shown], lines.iter().map(cells));
+    if !roles.is_empty() {
+        let cells = |role: &Role<'_>| {
+            vec![
+                role.namespace.to_owned(),
+                role.request.to_owned(),
+                role.arn.to_owned(),
+                role.service_accounts.join(","),
+            ]
+        };
+        report += "\nRoles, which have no keys:\n";
+        report += &columns(&["NAMESPACE", "REQUEST", "ROLE", "SERVICE-ACCOUNTS"], roles.iter().map(cells));
+    }
     if !unclaimed.is_empty() {
         report += "\nIdentities that belong to no request:\n";
         report.extend(unclaimed.iter().map(|name| format!("  {}\n", plain(name))));
-        report += "Their keys still work. Delete them in the cloud once nothing uses them.\n";
+        report += "They still work. Delete them in the cloud once nothing uses them.\n";
     }
     report
 }
 
-fn csv(lines: &[Line<'_>], unclaimed: &[String]) -> String {
+fn csv(lines: &[Line<'_>], roles: &[Role<'_>], unclaimed: &[String]) -> String {
     let mut report = record(&CSV_HEADINGS);
     for line in lines {
         let key = line.key;
@@ -149,6 +188,9 @@ fn csv(lines: &[Line<'_>], unclaimed: &[String]) -> String {
             key.why.as_deref().unwrap_or_default(),
             key.asked_by.as_deref().unwrap_or_default(),
         ]);
+    }
+    for role in roles {
+        report += &record(&[role.namespace, role.request, role.arn, "", "role", "", "", "", "", "", "", ""]);
     }
     for name in unclaimed {
         report += &record(&["", "", name.as_str(), "", "unclaimed", "", "", "", "", "", "", ""]);

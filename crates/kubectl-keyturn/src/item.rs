@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use keyturn_common::Key;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::duration;
-use keyturn_rules::inspect::row::Row;
+use keyturn_rules::inspect::row::{FEDERATE, Row};
 use keyturn_rules::inspect::snapshot::Snapshot;
 use keyturn_rules::phases::PAUSED;
 use keyturn_rules::policy::{Defaults, Policy};
@@ -55,9 +55,12 @@ impl Item {
     pub fn of(request: CredentialsRequest, snapshot: &Snapshot, defaults: &Defaults, now: Timestamp) -> Self {
         let mut row = Row::of(&request, snapshot, now);
         let status = request.status.clone().unwrap_or_default();
-        let stated =
-            [MINT, PASSTHROUGH, "token", "manual"].into_iter().find(|it| status.mode.as_deref() == Some(*it));
-        row.mode = row.mode.or(stated).or(row.identity.as_ref().map(|_| MINT));
+        let stated = [MINT, FEDERATE, PASSTHROUGH, "token", "manual"]
+            .into_iter()
+            .find(|it| status.mode.as_deref() == Some(*it));
+        let has_role = row.role.is_some() && !row.awaits_role;
+        let guessed = has_role.then_some(FEDERATE).or(row.identity.as_ref().map(|_| MINT));
+        row.mode = row.mode.or(stated).or(guessed);
         let state = snapshot.secret_of(&request).and_then(State::of);
         let time = |text: &Option<String>| text.as_ref().and_then(|text| text.parse::<Timestamp>().ok());
         let mut keys = keys(history::read(&request), state.as_ref(), row.mode == Some(MINT));
@@ -94,6 +97,10 @@ impl Item {
 
     pub fn is_minted(&self) -> bool {
         self.row.mode == Some(MINT)
+    }
+
+    pub fn is_federated(&self) -> bool {
+        self.row.mode == Some(FEDERATE)
     }
 
     pub fn current_id(&self) -> Option<&str> {

@@ -6,6 +6,7 @@ mod cli;
 mod cluster;
 mod complete;
 mod install;
+mod issuer;
 mod item;
 mod orders;
 mod out;

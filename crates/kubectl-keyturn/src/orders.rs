@@ -7,6 +7,7 @@ use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
 use keyturn_common::{Key, text};
 use keyturn_rules::holders::Renewal;
+use keyturn_rules::inspect::row::FEDERATE;
 use keyturn_rules::inspect::table::{columns, plain};
 use keyturn_rules::note::{REENABLE, REVOKE, ROTATE};
 use keyturn_rules::policy::{PAUSED, Policy};
@@ -81,6 +82,10 @@ impl Needs {
         };
         let why = match item.row.mode {
             Some(PASSTHROUGH) => "its Secret is a copy of the root, so rotate or replace the root".to_owned(),
+            Some(FEDERATE) => {
+                "it has a role, whose sessions expire by themselves; to end them sooner, revoke them in IAM"
+                    .to_owned()
+            }
             Some(mode) => format!("its mode is {mode}"),
             None => format!("its state is {}", item.row.state),
         };

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use keyturn_common::api::request::{CredentialsRequest, condition};
+use keyturn_rules::inspect::row::role_of;
 use keyturn_rules::note::Orders;
 use keyturn_rules::phases::{self, COMPLETE};
 use keyturn_rules::policy::{Defaults, Policy};
@@ -84,6 +85,10 @@ impl Awaited {
                 _ => Progress::of_phase(&phase.reason, &phase.message),
             };
         }
+        let all_are_retired = !keys.is_empty() && keys.iter().all(|key| key.retired.is_some());
+        if !is_pending && all_are_retired && role_of(request).is_some() {
+            return Progress::new(Stage::Done, COMPLETE, "the request has a role now, and no old key works");
+        }
         let new = keys.iter().find(|key| {
             // After a crash the history may not know of the publication.
             let is_published = key.published.is_some() || !self.earlier.is_empty() && !key.is_staged();
@@ -130,6 +135,7 @@ pub fn of_root(before: &Secret, now: &Secret, ledger: Option<&Secret>) -> Progre
 #[cfg(test)]
 mod tests {
     use keyturn_common::Key;
+    use keyturn_common::api::RawJson;
     use keyturn_rules::ledger::{Ledger, Reason};
     use keyturn_rules::note::{Note, REVOKE, ROTATE};
     use keyturn_rules::secret::Data;
@@ -183,6 +189,18 @@ mod tests {
                 [Order::Rotate, Order::Revoke].map(|order| Awaited::new(order, &request).see(&request).stage);
             assert_eq!(stages, [Stage::Stuck, Stage::Going]);
         }
+    }
+
+    #[test]
+    fn a_wait_ends_when_a_role_has_taken_the_place_of_the_last_key() {
+        let stage = |key: Value| {
+            let mut request = request(true, COMPLETE, &json!([]));
+            let fields = json!({"roleARN": "arn", "keyturnHistory": [key]});
+            request.status.as_mut().unwrap().provider_status = Some(RawJson::new(&fields));
+            Awaited::new(Order::Rotate, &request).see(&request).stage
+        };
+        let keys = [json!({"id": "a", "made": AT}), json!({"id": "a", "retired": AT})];
+        assert_eq!(keys.map(stage), [Stage::Going, Stage::Done]);
     }
 
     #[test]

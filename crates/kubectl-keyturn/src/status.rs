@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::cli::{Status, StatusOutput};
 use crate::cluster::Cluster;
 use crate::install::Install;
+use crate::issuer::{self, Issuer};
 use crate::item::{Item, KeyRow};
 use crate::out::{self, Colour};
 use crate::pods::{Finder, Found};
@@ -38,24 +39,27 @@ pub async fn run(cluster: &Cluster, options: &Status) -> Result<()> {
     };
     let install = Install::read(cluster).await?;
     let items = requests::items(cluster, &install, found).await?;
+    let issuer = Issuer::read(cluster, &install, &items).await?;
+    let last = issuer::paragraph(issuer.as_ref());
     if let Some(item) = items.first().filter(|_| options.name.is_some()) {
         let holders = holders(cluster, &install, item).await?;
         let mut value = json!(item);
         value["holders"] = json!(holders);
+        value["issuer"] = json!(issuer);
         return match options.output {
             Some(StatusOutput::Json) => out::json(&value),
             Some(StatusOutput::Yaml) => out::yaml(&value),
-            _ => out::print(&details(item, holders.as_deref().unwrap_or_default())),
+            _ => out::print(&(details(item, holders.as_deref().unwrap_or_default()) + &last)),
         };
     }
     match options.output {
-        Some(StatusOutput::Json) => out::json(&json!({"items": items})),
-        Some(StatusOutput::Yaml) => out::yaml(&json!({"items": items})),
+        Some(StatusOutput::Json) => out::json(&json!({"items": items, "issuer": issuer})),
+        Some(StatusOutput::Yaml) => out::yaml(&json!({"items": items, "issuer": issuer})),
         _ if items.is_empty() => {
             out::note(&requests::none_found(cluster.scope()));
-            Ok(())
+            out::print(last.trim_start())
         }
-        wide => out::print(&table(&items, cluster.all_namespaces, wide.is_some())),
+        wide => out::print(&(table(&items, cluster.all_namespaces, wide.is_some()) + &last)),
     }
 }
 
@@ -96,7 +100,7 @@ fn table(items: &[Item], with_namespace: bool, is_wide: bool) -> String {
             out::time(item.next_rotation),
             phase.or(item.paused.then_some(phases::PAUSED)).unwrap_or_default().to_owned(),
             row.secret.clone(),
-            row.identity.clone().unwrap_or_default(),
+            row.acts_as().unwrap_or_default().to_owned(),
             item.current_id().unwrap_or_default().to_owned(),
         ];
         all[first..end].to_vec()
@@ -112,9 +116,10 @@ fn details(item: &Item, holders: &[Holder]) -> String {
         ("State:", row.state.to_owned()),
         ("Mode:", row.mode.unwrap_or_default().to_owned()),
         ("Secret:", row.secret.clone()),
-        ("Identity:", row.identity.clone().unwrap_or_default()),
+        ("Identity:", row.acts_as().unwrap_or_default().to_owned()),
         ("Next rotation:", out::time(item.next_rotation)),
     ];
+    facts.extend(row.role.clone().map(|arn| ("Role:", arn)));
     facts.extend(item.paused.then(|| ("Paused:", "yes".to_owned())));
     let mut report = String::new();
     for (label, value) in facts {

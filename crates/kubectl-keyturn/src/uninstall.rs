@@ -14,6 +14,7 @@ use keyturn_common::api::{Meta, MetadataOf};
 use keyturn_common::lease::{self, Lease};
 use keyturn_common::mode::Mode;
 use keyturn_common::{apiserver, duration, text};
+use keyturn_rules::inspect::row::role_of;
 use kube::Api;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
@@ -28,6 +29,10 @@ use crate::out;
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const DONE: &str = "No request and no finalizer is left. To remove the controllers, run:\n  \
                     kubectl delete -k YOUR-FOLDER --ignore-not-found\n";
+const ISSUER_STAYS: &str =
+    "The IAM OIDC provider and any bucket of the issuer stay. Delete them once no role needs them.\n";
+const ROLES_STAY: &str = "The roles stay too. If Keyturn publishes the issuer (--oidc-bucket), you must publish each new \
+                          signing key of the API server yourself from now on, or AWS refuses the pods' tokens.\n";
 
 type Named = MetadataOf<CredentialsRequest>;
 
@@ -124,10 +129,16 @@ fn refusal_on_openshift(deletes: bool, is_manual: bool, is_running: bool) -> Opt
 fn plan(requests: &[CredentialsRequest], deletes: bool) -> String {
     let plan = format!("This deletes the CRD and the requests of all namespaces ({}).\n", requests.len());
     if deletes {
+        let issuer = if has_roles(requests) { ISSUER_STAYS } else { "" };
         return plan
-            + "Their cloud identities, keys and Secrets are deleted, and whatever uses them is cut off.\n";
+            + "Their cloud identities, keys and Secrets are deleted, and whatever uses them is cut off.\n"
+            + issuer;
     }
     plan + &what_stays(requests)
+}
+
+fn has_roles(requests: &[CredentialsRequest]) -> bool {
+    requests.iter().any(|request| role_of(request).is_some())
 }
 
 fn what_stays(requests: &[CredentialsRequest]) -> String {
@@ -138,6 +149,9 @@ fn what_stays(requests: &[CredentialsRequest]) -> String {
     let rotating = text::some_of(requests.iter().filter(is_rotating).map(|it| it.metadata.key()), 10);
     if !rotating.is_empty() {
         plan += &format!("These are in a rotation, so their old keys go on working too: {rotating}\n");
+    }
+    if has_roles(requests) {
+        plan += ROLES_STAY;
     }
     plan
 }

@@ -10,12 +10,12 @@ use keyturn_common::api::MetadataOf;
 use keyturn_common::api::policy::CredentialsPolicy;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::homes::{GO_NAMESPACE, Homes};
-use keyturn_common::mode::Mode;
+use keyturn_common::mode::{self, Mode};
 use keyturn_common::names::{self, Place};
 use keyturn_common::platform::Provider;
 use keyturn_common::{apiserver, key, text};
 use keyturn_rules::aws::spec::Spec;
-use keyturn_rules::failure::Failure;
+use keyturn_rules::failure::{Cause, Failure};
 use keyturn_rules::policy::{Defaults, Policy};
 use keyturn_rules::spec::refuse_unknown_at;
 use keyturn_rules::{extras, provider, reach, ruling};
@@ -198,6 +198,7 @@ fn judge(
         spec.err(),
         Policy::read(&request.metadata, &Defaults::default()).err(),
         extras::edits(&request.metadata, None).err(),
+        mode_fault(request, platform, terms),
     ];
     let mut findings: Vec<Finding> =
         faults.into_iter().flatten().map(|fault| Finding::fail(subject, fault.message, CORRECT)).collect();
@@ -215,6 +216,19 @@ fn judge(
     findings
 }
 
+/// What keeps the request from the mode that it asks for.
+fn mode_fault(request: &CredentialsRequest, platform: Provider, terms: Option<&Terms>) -> Option<Failure> {
+    if let Err(message) = mode::asked(&request.metadata) {
+        return Some(Cause::Invalid.because(message));
+    }
+    let in_force = terms.and_then(|terms| terms.install.mode_in_force()).unwrap_or(Mode::Probe);
+    let gets_role = platform == Provider::Aws
+        && mode::federates(in_force, &request.metadata)
+        && Spec::of(request).is_ok_and(|spec| spec.role_arn.trim().is_empty());
+    (gets_role && request.spec.service_account_names.is_empty())
+        .then(|| Cause::Invalid.because("spec.serviceAccountNames is empty, so a role would trust nobody"))
+}
+
 /// The outer `None` means that the caller cannot see enough to tell.
 fn denial(request: &CredentialsRequest, platform: Provider, terms: &Terms) -> Option<Option<Failure>> {
     let (namespace, install) = (request.metadata.namespace(), &terms.install);
@@ -225,7 +239,8 @@ fn denial(request: &CredentialsRequest, platform: Provider, terms: &Terms) -> Op
     let ruling = ruling::rule(policies, labels, install.is_on("require-policy"), |policy| {
         provider::check_within(platform, request, policy)
     });
-    let gets_copy = install.mode_in_force() == Some(Mode::Passthrough);
+    let gets_copy =
+        install.mode_in_force() == Some(Mode::Passthrough) && mode::asked(&request.metadata) == Ok(None);
     Some(ruling.denial.or(ruling.copy_denial.filter(|_| gets_copy)))
 }
 
@@ -262,6 +277,8 @@ spec:
             ("app", "web", Verdict::Ok, "valid"),
             ("30d", "monthly", Verdict::Fail, "max-age"),
             ("max-age", "maxage", Verdict::Warn, "did you mean keyturn.dev/max-age?"),
+            ("max-age: 30d", "mode: copy", Verdict::Fail, "keyturn.dev/mode"),
+            ("max-age: 30d", "mode: federate", Verdict::Fail, "spec.serviceAccountNames"),
             ("secretRef", "secretref", Verdict::Fail, "did you mean secretRef?"),
             ("{name: app}", "{name: app, namespace: other}", Verdict::Fail, "must be team"),
             ("statementEntries", "statements", Verdict::Fail, "is not a known field"),

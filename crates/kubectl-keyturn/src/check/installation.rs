@@ -23,6 +23,7 @@ use super::finding::{Finding, report};
 use crate::cli::Check;
 use crate::cluster::{Cluster, list};
 use crate::install::{Install, Root, is_held};
+use crate::issuer::{Health, Issuer};
 use crate::item::Item;
 use crate::requests::{self, NoCrd};
 
@@ -56,6 +57,7 @@ pub async fn run(cluster: &Cluster, options: &Check) -> Result<()> {
         findings
             .extend(refusals.map(|message| Finding::warn("root", format!("lately: {message}"), NEW_ROOT)));
     }
+    findings.extend(Issuer::read(cluster, &install, &items).await?.as_ref().map(of_issuer));
     findings.extend(permissions(&items, events(cluster, "PermissionMissing").await?));
     findings.push(of_requests(&items));
     report(&findings, options.output)
@@ -152,6 +154,7 @@ async fn mode(cluster: &Cluster, install: &Install) -> Option<Finding> {
     let message = match install.mode_in_force()? {
         Mode::Probe => "Mint if the root allows it, and else Passthrough",
         Mode::Mint => "Mint",
+        Mode::Federate => "Federate, so requests get roles",
         Mode::Passthrough => "Passthrough",
         Mode::Manual => "Manual, so Keyturn makes no keys",
     };
@@ -175,6 +178,10 @@ fn root(root: &Root, install: &Install, items: &[Item]) -> Option<Finding> {
         // Removing the root after minting is supported.
         Root::Missing if !items.is_empty() && items.iter().all(Item::is_minted) => {
             return Some(Finding::warn("root", "it is missing, so no key can be made or rotated", NEW_ROOT));
+        }
+        Root::Missing if !items.is_empty() && items.iter().all(|it| it.is_minted() || it.is_federated()) => {
+            let message = "it is missing, so no role can be made or changed, and no signing key published";
+            return Some(Finding::fail("root", message, NEW_ROOT));
         }
         Root::Missing => {
             return Some(Finding::fail("root", "there is no root Secret in kube-system", NEW_ROOT));
@@ -225,10 +232,27 @@ fn permissions(items: &[Item], left_out: Option<BTreeSet<String>>) -> Vec<Findin
     findings
 }
 
+fn of_issuer(issuer: &Issuer) -> Finding {
+    let message = issuer.summary();
+    let message = message.strip_prefix("is ").unwrap_or(&message);
+    match issuer.health {
+        Health::Healthy => Finding::ok("issuer", message),
+        Health::Degraded => Finding::warn("issuer", message, "let cred-controller reach each API server"),
+        Health::Pending => Finding::warn("issuer", message, "if this lasts, look at the leader and the root"),
+        Health::Failing => {
+            Finding::fail("issuer", message, "do what the message says, before the signing key changes")
+        }
+    }
+}
+
 fn of_requests(items: &[Item]) -> Finding {
     let ailing = text::some_of(items.iter().filter(|item| !item.row.problems.is_empty()).map(Item::key), 5);
+    let roles = match items.iter().filter(|item| item.is_federated()).count() {
+        0 => String::new(),
+        count => format!(", {count} with a role"),
+    };
     match ailing.is_empty() {
-        true => Finding::ok("requests", format!("{} found, and none has a problem", items.len())),
+        true => Finding::ok("requests", format!("{} found{roles}, and none has a problem", items.len())),
         false => Finding::warn(
             "requests",
             format!("these have problems: {ailing}"),

@@ -134,7 +134,7 @@ fn the_message_gives_the_volume_unless_it_would_hide_the_token_for_the_api_serve
          {name: cloud-token, projected: {sources: [{serviceAccountToken: {audience: \"aws\", path: \"token\"}}]}} and \
          give c the volumeMount {name: cloud-token, mountPath: \"/run/cloud\", readOnly: true}"
     );
-    for path in [&format!("{API_TOKEN_FOLDER}/token"), "token", "/token"] {
+    for path in [format!("{API_TOKEN_FOLDER}/token").as_str(), "token", "/token"] {
         assert!(said(&needs(path, PLAIN), spec.clone()).contains("set spec.cloudTokenPath"), "{path}");
     }
 }

@@ -2,7 +2,7 @@
 
 use keyturn_common::api::request::condition;
 
-/// `None` if the condition, when True, needs nobody.
+/// `None` if the condition, when True, needs nobody. For `Ready` it is when False.
 pub fn of(kind: &str, reason: &str) -> Option<&'static str> {
     Some(match (kind, reason) {
         (condition::MISSING_NAMESPACE, _) => "create the namespace, or correct spec.secretRef.namespace",
@@ -45,6 +45,12 @@ pub fn of(kind: &str, reason: &str) -> Option<&'static str> {
         }
         (condition::ROTATING, "RootUnavailable") => "restore the root Secret; the old key works until then",
         (condition::ROTATING, "SecretBlocked") => "do what the cause says; the present key works until then",
+        (condition::READY, condition::CONSUMERS_UNFIT) => {
+            "change the workloads as the cause says, and let their old pods end; the key works until then"
+        }
+        (condition::READY, condition::ROLE_UNAVAILABLE) => {
+            "correct the issuer, the root or the IAM setting that the cause names; an earlier key goes on working"
+        }
         (condition::STATIC, _) => "name an identity to assume in the request's providerSpec",
         _ => return None,
     })

@@ -1,6 +1,7 @@
 //! What is said about one request. Its fields are the members of the JSON report.
 
 use jiff::Timestamp;
+use keyturn_common::api::Condition;
 use keyturn_common::api::request::{CredentialsRequest, condition};
 use keyturn_common::duration;
 use keyturn_common::platform::Provider;
@@ -8,8 +9,16 @@ use serde::Serialize;
 
 use super::remedy;
 use super::snapshot::Snapshot;
+use crate::aws::role_in;
 use crate::provider::{is_token_form, recorded_name};
+use crate::spec::status_field;
 use crate::stored::state::State;
+
+/// The mode of a request whose Secret names a role that Keyturn keeps.
+pub const FEDERATE: &str = "federate";
+/// The reasons for which `Ready` is False until a role is in the Secret.
+const BEFORE_A_ROLE: [&str; 3] =
+    [condition::CONSUMERS_UNFIT, condition::ROLE_PROPAGATING, condition::ROLE_UNAVAILABLE];
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +29,13 @@ pub struct Row {
     /// What the Secret holds now, which in mode `""` differs between requests.
     pub mode: Option<&'static str>,
     pub secret: String,
+    /// The one that has keys.
     pub identity: Option<String>,
+    /// The ARN of the role that Keyturn keeps for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    #[serde(skip)]
+    pub awaits_role: bool,
     pub key_age_seconds: Option<u64>,
     pub rotation: Option<Rotation>,
     pub problems: Vec<Problem>,
@@ -46,11 +61,13 @@ impl Row {
         let stored = secret.and_then(State::of);
         let provider = request.provider_kind().and_then(|kind| Provider::of_spec_kind(&kind));
         let identity = (provider.and_then(|provider| recorded_name(provider, request)))
-            .or_else(|| Some(stored.as_ref()?.identity.clone()));
+            .or_else(|| Some(stored.as_ref()?.identity.clone()).filter(|name| !name.is_empty()));
+        let (role, wait) = (role_of(request), wait_for_role(request));
         // The Go operator's Secrets have no state. One that is leaving mint mode has a state but no key.
         let is_minted = stored.as_ref().map_or(identity.is_some(), |stored| !stored.key.is_empty());
         let state = state(request, snapshot.is_manual);
         let mode = match secret {
+            Some(secret) if role.is_some() && role_in(&secret.data) == role => Some(FEDERATE),
             Some(secret) if provider.is_some_and(|provider| is_token_form(provider, &secret.data)) => {
                 Some("token")
             }
@@ -60,7 +77,10 @@ impl Row {
             None => None,
         };
         let rotating = request.true_conditions().find(|found| found.kind == condition::ROTATING);
-        let problems = request.true_conditions().filter_map(|found| {
+        // A failure tells the same cause.
+        let told =
+            wait.filter(|it| it.reason == condition::CONSUMERS_UNFIT || request.failures().count() == 0);
+        let problems = request.true_conditions().chain(told).filter_map(|found| {
             let remedy = remedy::of(&found.kind, &found.reason)?;
             let (condition, reason, cause) =
                 (found.kind.clone(), found.reason.clone(), found.message.clone());
@@ -73,6 +93,8 @@ impl Row {
             mode,
             secret: request.target().to_string(),
             identity,
+            role,
+            awaits_role: wait.is_some(),
             key_age_seconds: (stored.filter(|_| is_minted))
                 .map(|stored| duration::until(now, stored.created).as_secs()),
             rotation: rotating
@@ -80,6 +102,24 @@ impl Row {
             problems: problems.collect(),
         }
     }
+
+    /// The name of what the Secret's users act as in the cloud.
+    pub fn acts_as(&self) -> Option<&str> {
+        match self.mode {
+            Some(FEDERATE) => self.role.as_deref()?.rsplit('/').next(),
+            _ => self.identity.as_deref(),
+        }
+    }
+}
+
+/// The ARN of the role that the status names.
+pub fn role_of(request: &CredentialsRequest) -> Option<String> {
+    status_field(request, "roleARN")
+}
+
+fn wait_for_role(request: &CredentialsRequest) -> Option<&Condition> {
+    let mut all = request.status.iter().flat_map(|status| &status.conditions);
+    all.find(|it| it.kind == condition::READY && !it.is_true() && BEFORE_A_ROLE.contains(&it.reason.as_str()))
 }
 
 fn state(request: &CredentialsRequest, is_manual: bool) -> &'static str {
@@ -90,6 +130,8 @@ fn state(request: &CredentialsRequest, is_manual: bool) -> &'static str {
         "Ignored"
     } else if request.failures().next().is_some() {
         "Failing"
+    } else if wait_for_role(request).is_some() {
+        "Pending"
     } else if request.is_provisioned() && synced == Some(request.metadata.generation()) {
         "Provisioned"
     } else if is_manual {

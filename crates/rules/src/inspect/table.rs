@@ -53,7 +53,7 @@ fn cells(row: &Row) -> [String; 7] {
         Some(row.state),
         row.mode,
         Some(&row.secret),
-        row.identity.as_deref(),
+        row.acts_as(),
         age.as_deref(),
         row.rotation.as_ref().map(|rotation| &*rotation.phase),
     ]

@@ -81,6 +81,29 @@ ns/foreign  Ignored      -            app/foreign  -         -        -
 }
 
 #[test]
+fn a_role_is_shown_once_the_secret_names_it_and_an_unfit_consumer_is_a_problem() {
+    let names = json!({"user": "u", "roleARN": "arn:aws:iam::1:role/r"});
+    let unfit =
+        json!({"type": "Ready", "status": "False", "reason": condition::CONSUMERS_UNFIT, "message": "why"});
+    let requests = [
+        request("a", served(json!({"providerStatus": names}))),
+        request("b", served(json!({"providerStatus": names, "conditions": [unfit]}))),
+    ];
+    let form = "[default]\nrole_arn = arn:aws:iam::1:role/r\nweb_identity_token_file = /t";
+    let secrets = vec![secret("a", "a", None, form), secret("b", "b", Some("k"), "hush")];
+    let expected = "\
+REQUEST  STATE        MODE      SECRET  IDENTITY  KEY AGE  ROTATION
+ns/a     Provisioned  federate  app/a   r         -        -
+ns/b     Pending      mint      app/b   u         1d1h     -
+
+ns/b: Ready
+  cause:  why
+  remedy: change the workloads";
+    let report = table(&requests, Some(secrets), false);
+    assert!(report.starts_with(expected), "{report}");
+}
+
+#[test]
 fn a_secret_is_called_manual_only_if_it_is_known_not_to_be_ours() {
     let requests = [request("a", Value::Null)];
     assert!(table(&requests, Some(vec![]), true).contains("Unmanaged  manual "));

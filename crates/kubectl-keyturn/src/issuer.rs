@@ -1,0 +1,111 @@
+//! The cluster's issuer, as `cred-controller` last recorded it. The fields are the members of the JSON output.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use keyturn_common::mode::Mode;
+use keyturn_common::text;
+use keyturn_rules::inspect::table::plain;
+use keyturn_rules::issuer::Record;
+use keyturn_rules::secret::Secret;
+use keyturn_rules::stored::issuer as stored;
+use serde::Serialize;
+
+use crate::cluster::Cluster;
+use crate::install::Install;
+use crate::item::Item;
+use crate::out;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub enum Health {
+    Healthy,
+    /// Roles work, but no old signing key can leave.
+    Degraded,
+    Failing,
+    /// No leader has looked at it yet.
+    #[default]
+    Pending,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Issuer {
+    pub health: Health,
+    /// Why it is not healthy.
+    pub cause: Option<String>,
+    failing_since: Option<Timestamp>,
+    url: Option<String>,
+    provider: Option<String>,
+    bucket: Option<String>,
+    /// The ids of the signing keys.
+    keys: Vec<String>,
+}
+
+impl Issuer {
+    /// `None` if neither a setting nor one of these requests asks for an issuer, or if its record is hidden.
+    pub async fn read(cluster: &Cluster, install: &Install, items: &[Item]) -> Result<Option<Self>> {
+        let mode = install.mode_in_force();
+        let is_asked = install.flag("oidc-bucket").is_some() && mode != Some(Mode::Manual)
+            || mode == Some(Mode::Federate)
+            || items.iter().any(|item| item.row.role.is_some() || item.row.awaits_role);
+        let read = cluster.api::<Secret>(&install.home).get_opt(stored::NAME).await;
+        let found = match is_asked {
+            true => cluster.visible("the issuer's record", read)?,
+            // A tenant that uses no role need not hear of it.
+            false => read.ok().filter(Option::is_some),
+        };
+        Ok(match found.map(|secret| secret.as_ref().map(stored::read)) {
+            None => None,
+            Some(None) => Some(Self::pending()),
+            Some(Some(Ok(record))) if record.idle => is_asked.then(Self::pending),
+            Some(Some(Ok(record))) => Some(Self::of(&record)),
+            Some(Some(Err(error))) => {
+                let cause = Some(format!("Secret {}/{} {error}", install.home, stored::NAME));
+                Some(Self { health: Health::Failing, cause, ..Default::default() })
+            }
+        })
+    }
+
+    fn pending() -> Self {
+        Self { cause: Some("cred-controller has not looked at it yet".to_owned()), ..Default::default() }
+    }
+
+    fn of(record: &Record) -> Self {
+        let provider = record.providers.first().and_then(|provider| provider.arn.clone());
+        let (health, cause) = match &record.fault {
+            Some(fault) => (Health::Failing, Some(fault.message.clone())),
+            None if provider.is_none() => {
+                (Health::Pending, Some("IAM has no provider for it yet".to_owned()))
+            }
+            None if record.silent.is_empty() => (Health::Healthy, None),
+            None => {
+                let silent = text::some_of(&record.silent, 5);
+                (
+                    Health::Degraded,
+                    Some(format!("no old key can leave while these API servers are silent: {silent}")),
+                )
+            }
+        };
+        Self {
+            health,
+            cause,
+            failing_since: record.fault.as_ref().map(|fault| fault.since),
+            url: record.url().map(str::to_owned),
+            provider,
+            bucket: record.bucket.clone(),
+            keys: record.keys.iter().map(|key| key.jwk.id().to_owned()).collect(),
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        let url = self.url.as_ref().map(|url| format!("{url} ")).unwrap_or_default();
+        let since = self.failing_since.map(|since| format!(" since {}", out::time(Some(since))));
+        let keys = (!self.keys.is_empty()).then(|| format!("signing keys: {}", self.keys.len()));
+        let detail = self.cause.clone().or(keys).map(|detail| format!("; {detail}"));
+        format!("{url}is {:?}{}{}", self.health, since.unwrap_or_default(), detail.unwrap_or_default())
+    }
+}
+
+/// The last paragraph of a report for people.
+pub fn paragraph(issuer: Option<&Issuer>) -> String {
+    issuer.map(|issuer| format!("\nIssuer {}\n", plain(&issuer.summary()))).unwrap_or_default()
+}
