@@ -6,6 +6,7 @@ use keyturn_common::api::Meta;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
 use keyturn_common::{Key, text};
+use keyturn_rules::aws::root::is_role_root;
 use keyturn_rules::holders::Renewal;
 use keyturn_rules::inspect::row::FEDERATE;
 use keyturn_rules::inspect::table::{columns, plain};
@@ -213,6 +214,9 @@ pub async fn resume(cluster: &Cluster, targets: &Targets) -> Result<()> {
 
 async fn root(cluster: &Cluster, install: &Install) -> Result<Key> {
     match install.root(cluster).await? {
+        Root::Found(secret) if is_role_root(&secret.data) => {
+            bail!("the root is a role, so it has no key; Keyturn renews its sessions by itself")
+        }
         Root::Found(secret) => Ok(secret.metadata.key()),
         Root::Hidden => bail!("you may not read the root Secret; ask the cluster's admin"),
         Root::Missing => bail!("there is no root Secret in kube-system"),

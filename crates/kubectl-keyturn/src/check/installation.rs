@@ -11,6 +11,7 @@ use keyturn_common::api::request::{CRD, condition};
 use keyturn_common::lease::{self, Lease};
 use keyturn_common::mode::{Mode, ROOT_ANNOTATION, ROOT_FAULT};
 use keyturn_common::text;
+use keyturn_rules::aws::root::is_role_root;
 use keyturn_rules::inspect::row::Problem;
 use keyturn_rules::inspect::snapshot;
 use keyturn_rules::phases;
@@ -169,9 +170,9 @@ fn root(root: &Root, install: &Install, items: &[Item]) -> Option<Finding> {
     if let Some(problem) = problems(items).find(|it| it.reason.starts_with("RootCredential")) {
         return Some(Finding::fail("root", &problem.cause, problem.remedy));
     }
-    let meta = match root {
+    let (meta, is_role) = match root {
         Root::Hidden => return None,
-        Root::Found(secret) => &secret.metadata,
+        Root::Found(secret) => (&secret.metadata, is_role_root(&secret.data)),
         Root::Missing if install.mode_in_force() == Some(Mode::Manual) => {
             return Some(Finding::ok("root", "mode Manual needs none"));
         }
@@ -187,17 +188,21 @@ fn root(root: &Root, install: &Install, items: &[Item]) -> Option<Finding> {
             return Some(Finding::fail("root", "there is no root Secret in kube-system", NEW_ROOT));
         }
     };
-    let at = meta.key();
+    let (at, form) = (meta.key(), if is_role { ", and is a role with no key" } else { "" });
     let stuck = meta.annotation(PROGRESS).filter(|text| text.split(':').next().is_some_and(phases::is_stuck));
     Some(match (meta.annotation(ROOT_FAULT).or(stuck), meta.annotation(ROOT_ANNOTATION)) {
         (Some(fault), _) => Finding::fail("root", format!("{at}: {fault}"), "do what the message says"),
+        // The annotation is about keys, and a root that only makes roles needs no right to those.
+        (None, _) if !items.is_empty() && items.iter().all(Item::is_federated) => {
+            Finding::ok("root", format!("{at} is used for roles{form}"))
+        }
         (None, Some("insufficient")) => Finding::fail(
             "root",
             format!("{at} allows neither Mint nor Passthrough"),
             "give the root credential what it lacks, or replace it",
         ),
-        (None, Some(mode)) => Finding::ok("root", format!("{at} is used for {mode}")),
-        (None, None) => Finding::ok("root", format!("{at} exists")),
+        (None, Some(mode)) => Finding::ok("root", format!("{at} is used for {mode}{form}")),
+        (None, None) => Finding::ok("root", format!("{at} exists{form}")),
     })
 }
 
