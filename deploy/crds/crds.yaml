@@ -219,7 +219,7 @@ spec:
                 nullable: true
                 type: string
               mode:
-                description: One of mint, passthrough, token and manual.
+                description: One of mint, federate, passthrough, token and manual.
                 nullable: true
                 type: string
               nextRotation:

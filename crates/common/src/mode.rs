@@ -1,7 +1,7 @@
 //! The credentials mode that the admin chose.
 
-use crate::api::ConfigMap;
 use crate::api::config::CloudCredential;
+use crate::api::{ConfigMap, Meta};
 
 /// The ConfigMap, in the home namespace, whose key `disabled` is the older way to say Manual.
 pub const LEGACY_CONFIG_MAP: &str = "cloud-credential-operator-config";
@@ -10,6 +10,8 @@ pub const LEGACY_KEY: &str = "disabled";
 pub const ROOT_ANNOTATION: &str = "cloudcredential.openshift.io/mode";
 /// On the root Secret, beside the Go operator: why it could not serve a new request.
 pub const ROOT_FAULT: &str = "keyturn.dev/unusable";
+/// On a request: `mint` or `federate`.
+pub const ANNOTATION: &str = "keyturn.dev/mode";
 /// On CloudCredential: the version that the credentials are ready for.
 pub const UPGRADEABLE_TO: &str = "cloudcredential.openshift.io/upgradeable-to";
 
@@ -19,6 +21,8 @@ pub enum Mode {
     Probe,
     Mint,
     Passthrough,
+    /// A role for each request. CloudCredential has no word for it.
+    Federate,
     Manual,
 }
 
@@ -34,8 +38,33 @@ pub fn parse_flag(text: &str) -> Result<Mode, &'static str> {
     match text {
         "Mint" => Ok(Mode::Mint),
         "Passthrough" => Ok(Mode::Passthrough),
-        _ => Err("use Mint or Passthrough"),
+        "Federate" => Ok(Mode::Federate),
+        _ => Err("use Mint, Passthrough or Federate"),
     }
+}
+
+/// The mode that a request's annotation asks for. That is never a copy of the root.
+pub fn asked(request: &Meta) -> Result<Option<Mode>, String> {
+    let text = request.annotation(ANNOTATION).unwrap_or_default();
+    match text.trim().to_ascii_lowercase().as_str() {
+        "" => Ok(None),
+        "mint" => Ok(Some(Mode::Mint)),
+        "federate" => Ok(Some(Mode::Federate)),
+        _ => Err(format!("annotation {ANNOTATION} is {}; use mint or federate", crate::text::quoted(text))),
+    }
+}
+
+/// A request's own mode. Its annotation wins over all but Manual, if the platform has the mode that it asks for.
+pub fn of_request(in_force: Mode, request: &Meta, has: impl Fn(Mode) -> bool) -> Result<Mode, String> {
+    if in_force == Mode::Manual {
+        return Ok(in_force);
+    }
+    Ok(asked(request)?.filter(|mode| has(*mode)).unwrap_or(in_force))
+}
+
+/// Whether the request asks for a role, on a platform that has them.
+pub fn federates(in_force: Mode, request: &Meta) -> bool {
+    of_request(in_force, request, |_| true) == Ok(Mode::Federate)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,7 +110,24 @@ mod tests {
         ] {
             assert_eq!(of_cluster.in_force(flag, beside), expected);
         }
-        assert!(["Manual", "Federate", "mint", ""].into_iter().all(|text| parse_flag(text).is_err()));
+        assert!(["Manual", "mint", ""].into_iter().all(|text| parse_flag(text).is_err()));
+        assert_eq!(parse_flag("Federate"), Ok(Mode::Federate));
+    }
+
+    #[test]
+    fn a_requests_annotation_wins_over_all_but_manual_and_never_asks_for_a_copy() {
+        for (in_force, text, is_possible, expected) in [
+            (Mode::Passthrough, "federate", true, Some(Mode::Federate)),
+            (Mode::Federate, " Mint ", true, Some(Mode::Mint)),
+            (Mode::Federate, "", true, Some(Mode::Federate)),
+            (Mode::Mint, "federate", false, Some(Mode::Mint)),
+            (Mode::Manual, "federate", true, Some(Mode::Manual)),
+            (Mode::Mint, "passthrough", true, None),
+        ] {
+            let request = serde_json::json!({"annotations": {ANNOTATION: text}}).to_string();
+            let request: Meta = serde_json::from_str(&request).unwrap();
+            assert_eq!(of_request(in_force, &request, |_| is_possible).ok(), expected, "{text}");
+        }
     }
 
     #[test]

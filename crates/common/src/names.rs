@@ -46,6 +46,7 @@ const SETTINGS: &[(&str, Form, &[Place])] = &[
     ("keyturn.dev/min-overlap", Form::Text, &[Request, CloudCredential, Root]),
     ("keyturn.dev/max-overlap", Form::Text, &[Request, CloudCredential, Root]),
     ("keyturn.dev/keep-disabled", Form::Text, &[Request, CloudCredential, Root]),
+    ("keyturn.dev/mode", Form::Text, &[Request]),
     ("keyturn.dev/secret-labels", Form::Text, &[Request]),
     ("keyturn.dev/secret-annotations", Form::Text, &[Request]),
     ("keyturn.dev/secret-format", Form::Text, &[Request]),

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use keyturn_common::api::request::{CredentialsRequest, condition};
 use keyturn_common::homes::Homes;
 use keyturn_common::metrics::{self, IntGaugeVec, NO_LABELS, Refresher};
-use keyturn_common::mode::ROOT_ANNOTATION;
+use keyturn_common::mode::{Mode, ROOT_ANNOTATION};
 use keyturn_common::platform::Provider;
 use keyturn_common::{Key, duration};
 use keyturn_rules::phases::NEED_A_PERSON;
@@ -33,6 +33,7 @@ struct Gauges {
     overdue: IntGaugeVec,
     rotating: IntGaugeVec,
     stuck: IntGaugeVec,
+    federated: IntGaugeVec,
 }
 
 pub fn register(cx: &Context) -> Refresher {
@@ -60,6 +61,11 @@ pub fn register(cx: &Context) -> Refresher {
         overdue: gauge("keyturn_overdue_keys", "Published keys that are older than their max-age.", &[]),
         rotating: gauge("keyturn_rotations_in_progress", "Requests whose condition Rotating is True.", &[]),
         stuck: gauge("keyturn_stuck_rotations", "Rotations that need a person.", &["reason"]),
+        federated: gauge(
+            "keyturn_federated_requests",
+            "Requests that have a role, or wait for one.",
+            &["state"],
+        ),
     };
     let Context { shell, objects, setup, roots, options, .. } = cx;
     let (gate, objects, setup, roots) = (shell.gate.clone(), objects.clone(), setup.clone(), roots.clone());
@@ -71,6 +77,7 @@ pub fn register(cx: &Context) -> Refresher {
             let setup = setup.borrow().clone();
             let requests = objects.requests.values();
             gauges.count_requests(&requests, &setup);
+            gauges.count_roles(&requests);
             gauges.count_keys(&requests, &setup, &objects, Homes::new(&home, beside));
             gauges.describe_root(&setup, &objects, &roots);
         }
@@ -79,9 +86,19 @@ pub fn register(cx: &Context) -> Refresher {
 
 impl Gauges {
     fn clear(&self) {
-        let Self { requests, conditions, mode, root_valid, unclaimed, key_age, overdue, rotating, stuck } =
-            self;
-        [requests, conditions, mode, root_valid, unclaimed, key_age, overdue, rotating, stuck]
+        let Self {
+            requests,
+            conditions,
+            mode,
+            root_valid,
+            unclaimed,
+            key_age,
+            overdue,
+            rotating,
+            stuck,
+            federated,
+        } = self;
+        [requests, conditions, mode, root_valid, unclaimed, key_age, overdue, rotating, stuck, federated]
             .into_iter()
             .for_each(IntGaugeVec::reset);
     }
@@ -113,6 +130,20 @@ impl Gauges {
                         self.stuck.with_label_values(&[reason]).inc();
                     }
                 }
+            }
+        }
+    }
+
+    fn count_roles(&self, requests: &[Arc<CredentialsRequest>]) {
+        let [federated, unfit, waiting] =
+            ["federated", "unfit", "waiting"].map(|state| self.federated.with_label_values(&[state]));
+        for status in requests.iter().filter_map(|request| request.status.as_ref()) {
+            let ready = status.conditions.iter().find(|found| found.kind == condition::READY);
+            match ready.map_or("", |ready| ready.reason.as_str()) {
+                condition::CONSUMERS_UNFIT => unfit.inc(),
+                condition::ROLE_PROPAGATING | condition::ROLE_UNAVAILABLE => waiting.inc(),
+                _ if status.mode.as_deref() == Some("federate") => federated.inc(),
+                _ => {}
             }
         }
     }
@@ -167,6 +198,7 @@ impl Gauges {
             }
             _ if setup.is_manual() => "manual",
             Some(None) => "credsremoved",
+            Some(Some(Some("mint"))) if setup.settings.mode == Ok(Mode::Federate) => "federate",
             Some(Some(Some("mint"))) => "mint",
             Some(Some(Some("passthrough"))) => "passthrough",
             Some(Some(Some("insufficient"))) => "degraded",

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use keyturn_clouds::calls::Calls;
 use keyturn_clouds::{Cluster, Platform};
 use keyturn_common::Key;
-use keyturn_common::api::ConfigMap;
 use keyturn_common::api::config::{Authentication, ClusterVersion, Infrastructure, Proxy};
+use keyturn_common::api::{ConfigMap, Meta};
 use keyturn_common::mode::{self, Mode};
 use keyturn_common::platform::{Provider, ROOT_NAMESPACE};
 use keyturn_common::shell::Shell;
@@ -42,6 +42,11 @@ pub struct Cloud {
     pub root: Cache<Secret>,
 }
 
+/// Whether a request's annotation can ask for this mode on the platform.
+pub fn has_mode(platform: &dyn Platform, mode: Mode) -> bool {
+    if mode == Mode::Federate { platform.roles().is_some() } else { platform.minter().is_some() }
+}
+
 pub struct Setup {
     /// Rises with each change.
     pub epoch: u64,
@@ -59,6 +64,12 @@ impl Setup {
         self.is_manual()
             && self.settings.has_issuer
             && self.cloud.as_ref().is_some_and(|cloud| cloud.platform.tokens().is_some())
+    }
+
+    /// The mode of one request, or what is wrong with its annotation.
+    pub fn mode_of(&self, request: &Meta) -> Result<Mode, String> {
+        let has = |mode| self.cloud.as_ref().is_some_and(|cloud| has_mode(&*cloud.platform, mode));
+        mode::of_request(self.settings.mode.clone().unwrap_or(Mode::Manual), request, has)
     }
 
     fn standby(&self) -> Option<Standby> {

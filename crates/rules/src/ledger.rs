@@ -107,6 +107,8 @@ pub enum Item {
     Key(String),
     /// The request's identity, with all its keys.
     Identity,
+    /// The request's role. It has no secret that could leak, so it always drains.
+    Role,
     /// The Azure application that an older operator minted.
     Application,
     /// One that `secretRef` no longer names.

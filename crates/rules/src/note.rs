@@ -1,7 +1,7 @@
 //! What Keyturn notes on the request itself, where those who can only edit its Secret cannot reach.
 //!
 //! It is written together with the finalizer, so a first key costs no extra write. Whoever can edit the request can
-//! edit this too, so it names no identity and never leads to a copy of the root.
+//! edit this too, so it never leads to a copy of the root, and a role that it names counts only by its marks.
 
 use keyturn_common::api::Meta;
 use keyturn_common::{Key, digest};
@@ -20,6 +20,9 @@ pub struct Note {
     /// An identity may exist. It is noted before the first call that could make one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub minted: bool,
+    /// A role of this name may exist. It is noted before the first call that could make one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
     /// The values that were last acted on.
     #[serde(flatten)]
     pub answered: Orders,

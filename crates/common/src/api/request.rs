@@ -41,6 +41,11 @@ pub mod condition {
     pub const INVALID_REQUEST: &str = "InvalidRequest";
     /// The reason of [`PROVISION_FAILURE`] if no CredentialsPolicy admits the request.
     pub const POLICY_DENIED: &str = "PolicyDenied";
+    /// The reasons of [`READY`] while a request waits for its role: for its consumers, for the cloud to know the
+    /// role everywhere, or for the issuer, the root or the cloud to allow it.
+    pub const CONSUMERS_UNFIT: &str = "ConsumersUnfit";
+    pub const ROLE_PROPAGATING: &str = "RolePropagating";
+    pub const ROLE_UNAVAILABLE: &str = "RoleUnavailable";
     /// What the message of [`PROVISION_FAILURE`] begins with.
     pub const PROVISION_FAILURE_PREFIX: &str = "failed to grant creds: ";
 
@@ -116,7 +121,7 @@ pub struct RequestStatus {
     // OpenShift's CRD lacks the next four. They are sent as null when absent, so that a merge patch removes them.
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// One of mint, passthrough, token and manual.
+    /// One of mint, federate, passthrough, token and manual.
     pub mode: Option<String>,
     /// When the minted key in the Secret was made.
     pub key_created: Option<String>,

@@ -27,7 +27,7 @@ pub struct Flags {
     /// Run beside OpenShift's cloud-credential-operator, and work only while that is in mode Manual
     #[arg(long, env = "KEYTURN_BESIDE", global = true)]
     pub beside: bool,
-    /// Mint or Passthrough, where CloudCredential names no mode and with --beside [default: what the root allows]
+    /// Mint, Passthrough or Federate, where CloudCredential names no mode and with --beside [default: what the root allows]
     #[arg(long, env = "KEYTURN_CREDENTIALS_MODE", value_name = "MODE", value_parser = mode::parse_flag)]
     pub(super) credentials_mode: Option<Mode>,
     /// Where /metrics, /healthz and /readyz are served [default: loopback, a port for each binary]

@@ -7,6 +7,8 @@ use keyturn_common::mode::Mode;
 pub enum Desired {
     /// The one key of an identity of its own.
     Minted,
+    /// The name of a role of its own, which the workload assumes with its ServiceAccount token.
+    Federated,
     RootCopy,
     /// The name of an identity that the workload assumes with its ServiceAccount token.
     Token,
@@ -41,6 +43,7 @@ pub fn desired(mode: Mode, verdict: Option<&Verdict>, history: History) -> Optio
     match (mode, verdict) {
         (Mode::Mint, _) => Some(Desired::Minted),
         (Mode::Passthrough, _) => Some(Desired::RootCopy),
+        (Mode::Federate, _) => Some(Desired::Federated),
         (Mode::Manual, _) => Some(Desired::Unmanaged),
         // The Go operator leaves the identity's name behind when it falls back to a copy.
         (Mode::Probe, Some(Verdict::Passthrough)) if has_root_already => Some(Desired::RootCopy),
@@ -54,9 +57,40 @@ pub fn desired(mode: Mode, verdict: Option<&Verdict>, history: History) -> Optio
     }
 }
 
+/// How a request that asks for a role is served until that role can take over: as it was. `mode` is the cluster's.
+///
+/// A tenant can put that moment off for ever, and must not get each new root by that against the admin's choice.
+pub fn until_federated(mode: Mode, history: History) -> Desired {
+    let has_copy = history.was_copied || history.has_root_already;
+    match mode {
+        _ if history.has_identity || history.may_have_minted => Desired::Minted,
+        Mode::Mint if has_copy => Desired::Minted,
+        Mode::Federate if history.needs_consent => Desired::Federated,
+        _ if has_copy => Desired::RootCopy,
+        _ => Desired::Federated,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_request_stays_as_it_was_until_it_has_a_role_but_keeps_no_root_against_the_admins_choice() {
+        let unknown = History::default();
+        let copied = History { was_copied: true, ..unknown };
+        for (mode, history, expected) in [
+            (Mode::Passthrough, unknown, Desired::Federated),
+            (Mode::Passthrough, History { has_identity: true, ..copied }, Desired::Minted),
+            (Mode::Federate, History { may_have_minted: true, ..unknown }, Desired::Minted),
+            (Mode::Passthrough, History { needs_consent: true, ..copied }, Desired::RootCopy),
+            (Mode::Federate, copied, Desired::RootCopy),
+            (Mode::Federate, History { needs_consent: true, ..copied }, Desired::Federated),
+            (Mode::Mint, copied, Desired::Minted),
+        ] {
+            assert_eq!(until_federated(mode, history), expected, "{mode:?} {history:?}");
+        }
+    }
 
     #[test]
     fn the_probes_verdict_decides_only_where_nothing_is_recorded() {

@@ -29,7 +29,11 @@ pub struct Memory {
     deleted: BTreeMap<String, Timestamp>,
     /// When a call that may have made the identity last went unanswered.
     pub identity_unanswered: Option<Timestamp>,
-    /// The same for a key, with the keys that are known not to be that one.
+    /// The same for the role.
+    pub role_unanswered: Option<Timestamp>,
+    /// Since when the role has been as it should be.
+    pub role_since: Option<Timestamp>,
+    /// When a call that may have made a key last went unanswered, with the keys that are known not to be that one.
     key_unanswered: Option<(Timestamp, BTreeSet<String>)>,
     /// An earlier leader may have died in the middle of making a key.
     pub inherits_key_call: bool,
@@ -113,6 +117,16 @@ impl Memory {
     /// Whether "not found" proves nothing about the identity yet.
     pub fn expects_identity(&self, now: Timestamp) -> bool {
         self.identity_unanswered.is_some_and(|at| is_within(IDENTITY_LAG, at, now))
+    }
+
+    pub fn expects_role(&self, now: Timestamp) -> bool {
+        self.role_unanswered.is_some_and(|at| is_within(IDENTITY_LAG, at, now))
+    }
+
+    /// The identity is gone, and only the role is left to remember.
+    pub fn forget_identity(&mut self) {
+        *self =
+            Self { role_unanswered: self.role_unanswered, role_since: self.role_since, ..Self::default() };
     }
 }
 

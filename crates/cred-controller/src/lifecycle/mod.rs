@@ -12,6 +12,7 @@ pub mod observed;
 pub mod overlap;
 pub mod own;
 pub mod plan;
+pub mod role;
 pub mod step;
 #[cfg(test)]
 mod tests;

@@ -18,11 +18,13 @@ use super::desired::Desired;
 use super::memory::{KEY_LAG, Memory, is_within};
 use super::overlap::later;
 use super::own::Own;
-use super::step::{Answer, Source, Step};
+use super::role::Role;
+use super::step::{Answer, RoleStep, Source, Step};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Observed {
     pub now: Timestamp,
+    /// A request that wants a role is [`Desired::Federated`] only once that role can take over from what it has.
     pub desired: Desired,
     /// The Secret that `secretRef` names.
     pub target: Key,
@@ -43,6 +45,7 @@ pub struct Observed {
     /// The request has an identity, or may have.
     pub has_identity: bool,
     pub has_application: bool,
+    pub role: Role,
     pub secret: Option<Target>,
     /// A Secret that is not ours has the name.
     pub is_hand_made: bool,
@@ -66,6 +69,8 @@ pub struct Target {
     pub is_staged: bool,
     /// It holds the root or the token form, whichever is desired.
     pub is_unminted: bool,
+    /// It holds a token form, whichever identity that names.
+    pub is_token: bool,
     pub is_immutable: bool,
     /// Its annotation says that its data is as we wrote it.
     pub is_described: bool,
@@ -130,6 +135,8 @@ impl Observed {
     pub fn first_sight(&mut self, is_named: bool) {
         let is_minting = self.note.minted && self.secret.is_none();
         self.memory.identity_unanswered = (self.note.minted && !is_named).then_some(self.now);
+        self.memory.role_unanswered =
+            (self.note.role.is_some() && !self.role.is_recorded).then_some(self.now);
         self.memory.inherits_key_call = is_minting || self.ledger.awaits_key();
     }
 
@@ -200,14 +207,25 @@ impl Observed {
     pub fn is_in_order(&self) -> bool {
         match self.desired {
             Desired::Minted => self.published_key().is_some(),
-            Desired::RootCopy | Desired::Token => {
+            Desired::Federated | Desired::RootCopy | Desired::Token => {
                 self.secret.as_ref().is_some_and(|secret| secret.is_unminted)
             }
             Desired::Unmanaged | Desired::Absent => false,
         }
     }
 
-    /// Whether it holds that, or something that serves until its turn comes.
+    /// Whether the Secret names the role that the request wants.
+    pub fn is_federated(&self) -> bool {
+        self.desired == Desired::Federated && self.is_in_order()
+    }
+
+    /// When all of the cloud's servers know the role that is to be published.
+    pub fn role_spreads_until(&self) -> Option<Timestamp> {
+        let since = self.memory.role_since.filter(|_| self.role.granted.is_some() && !self.is_federated())?;
+        Some(later(since, self.rules.propagation))
+    }
+
+    /// Whether it holds what is desired, or something that serves until its turn comes.
     pub fn has_credential(&self) -> bool {
         self.is_in_order() || self.held() == Some(Held::Foreign)
     }
@@ -255,7 +273,7 @@ impl Observed {
     /// The times to come at which the plan may change, with no wait that tells of them.
     pub fn deadlines(&self) -> impl Iterator<Item = Timestamp> {
         let deletions = self.ledger.retiring.iter().filter_map(|entry| self.delete_at(entry.when));
-        let ages = [self.rotate_at(), self.expires_at(), self.limit_at()];
+        let ages = [self.rotate_at(), self.expires_at(), self.limit_at(), self.role_spreads_until()];
         deletions.chain(ages.into_iter().flatten()).filter(|at| *at > self.now)
     }
 
@@ -305,6 +323,15 @@ impl Observed {
             (Step::Note(note), Answer::Done) => (self.note, self.is_noted) = (note.clone(), true),
             (Step::Save(ledger) | Step::Stamp(ledger), Answer::Done) => {
                 (self.ledger, self.learned.made, self.learned.pods) = (ledger.clone(), None, None);
+            }
+            (Step::Role(RoleStep::TakeOver), Answer::Done) => {
+                (self.desired, self.learned.listing, self.learned.works) = (Desired::Federated, None, None);
+            }
+            (Step::Role(step), answer) => {
+                let has_begun = self.ledger.when(&Item::Identity).is_some()
+                    || self.secret.as_ref().is_some_and(|secret| secret.is_token);
+                let was_ready = self.desired == Desired::Minted && has_begun;
+                self.role.learn(step, answer, &mut self.memory, now, was_ready);
             }
             (Step::CreateKey, Answer::Made(id)) => self.made(Some(id)),
             (Step::CreateKey, Answer::Unanswered) => self.made(None),
@@ -376,7 +403,14 @@ impl Observed {
                 self.memory.deleted_key(id, Some(self.now));
                 self.known_keys().for_each(|keys| keys.retain(|key| key.id != *id));
             }
-            Item::Identity => (self.has_identity, self.memory) = (false, Memory::default()),
+            Item::Identity => {
+                self.has_identity = false;
+                self.memory.forget_identity();
+            }
+            Item::Role => {
+                self.role.exists = false;
+                (self.memory.role_since, self.memory.role_unanswered) = (None, None);
+            }
             Item::Application => self.has_application = false,
             Item::Secret(at) if *at == self.target => self.secret = None,
             Item::Secret(at) => self.others.retain(|other| other.at != *at),

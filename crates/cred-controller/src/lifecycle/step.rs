@@ -37,6 +37,7 @@ pub enum Step {
     /// and else with the present time.
     Stamp(Ledger),
     CreateKey,
+    Role(RoleStep),
     Publish(Source),
     Disable(String),
     Enable(String),
@@ -46,6 +47,21 @@ pub enum Step {
     Release,
     /// Ends the pass. With no wait, the request is steady.
     Stop(Option<Wait>),
+}
+
+/// One of these that fails is answered with [`Answer::Hindered`], and the pass goes on with the request's keys.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RoleStep {
+    /// Asks whether every consumer of the Secret could use a role.
+    CheckConsumers,
+    /// Asks whether there is a role with the request's marks.
+    Find,
+    /// Creates or mends the role. It goes on trusting the consumers of former Secrets in these namespaces.
+    Grant(Vec<String>),
+    /// Exchanges a token, as a consumer would.
+    Try,
+    /// The role takes over from the key or the copy, for the rest of the pass. Nothing is called.
+    TakeOver,
 }
 
 /// What the Secret is to hold.
@@ -86,6 +102,10 @@ pub enum Wait {
     OthersKeys(Vec<String>),
     /// For the cloud to show an identity whose creation went unanswered.
     Identity,
+    /// For the role to be of use. Its consumers, the issuer, the root or the cloud are not ready.
+    Role,
+    /// For the cloud to show a role whose creation went unanswered.
+    UnseenRole,
     /// The Secret cannot be changed.
     Immutable,
 }
@@ -110,4 +130,17 @@ pub enum Answer {
     Used(Option<KeyUse>),
     Pods(Pods),
     Made(String),
+    /// Whether the consumers are fit for a role, or whether there is one.
+    Is(bool),
+    /// The role is in order. `is_changed` if this call has made it so.
+    Role {
+        is_changed: bool,
+        created: Option<Timestamp>,
+    },
+    /// Nothing was written, since the request's role has this other name.
+    Elsewhere(String),
+    /// A [`RoleStep`] failed. If it went unanswered, it may have taken effect.
+    Hindered {
+        is_unanswered: bool,
+    },
 }

@@ -1,4 +1,4 @@
-//! The history's length, deadlines, and what a policy's limit does to a pause and to `reenable`.
+//! The history's length, deadlines, what a policy's limit does to a pause and to `reenable`, and what a role waits for.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use super::desired::Desired;
 use super::history::History;
 use super::observed::{Learned, Listing, Observed, Target};
 use super::plan::plan;
-use super::step::{Step, Wait};
+use super::role::Role;
+use super::step::{Answer, RoleStep, Step, Wait};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -48,6 +49,7 @@ fn request(now: i64, keys: Vec<CloudKey>) -> Observed {
         rules: KeyRules { limit: 2, can_disable: true, ..Default::default() },
         has_identity: true,
         has_application: false,
+        role: Default::default(),
         secret: Some(secret),
         is_hand_made: false,
         others: Vec::new(),
@@ -114,4 +116,37 @@ fn a_lost_key_is_disabled_with_its_identity_like_any_other() {
         [&Item::Key("lost".into()), &Item::Identity].map(|it| next.when(it)),
         [None, Some(When::Drained)]
     );
+}
+
+/// A request with a key, whose role is noted and whose consumers are fit.
+fn wanting_a_role() -> Observed {
+    let (mut seen, name) = (request(500, vec![key("k", 0, true)]), Some("r".to_owned()));
+    seen.note.role = name.clone();
+    seen.role =
+        Role { is_wanted: true, has_issuer: true, consumers_fit: Some(true), name, ..Default::default() };
+    seen
+}
+
+#[test]
+fn a_role_replaces_a_key_only_after_the_propagation_time_and_a_trial() {
+    let (mut seen, grant) = (wanting_a_role(), Step::Role(RoleStep::Grant(Vec::new())));
+    (seen.rules.propagation, seen.role.needs_trial) = (Duration::from_secs(10), true);
+    assert_eq!(plan(&seen), grant);
+    seen.learn(&grant, Answer::Role { is_changed: true, created: None });
+    assert_eq!((plan(&seen), seen.deadlines().min()), (Step::Stop(Some(Wait::Role)), Some(at(510))));
+    seen.now = at(510);
+    let (trial, mut refused) = (Step::Role(RoleStep::Try), seen.clone());
+    assert_eq!(plan(&seen), trial);
+    seen.learn(&trial, Answer::Done);
+    assert_eq!(plan(&seen), Step::Role(RoleStep::TakeOver));
+    refused.learn(&trial, Answer::Hindered { is_unanswered: false });
+    refused.orders.rotate = Some("1".into());
+    assert!(matches!(plan(&refused), Step::Save(next) if next.reason == Some(Reason::Demand)));
+}
+
+#[test]
+fn another_name_for_the_role_is_noted_before_it_is_used() {
+    let mut seen = wanting_a_role();
+    seen.learn(&Step::Role(RoleStep::Grant(Vec::new())), Answer::Elsewhere("hashed".into()));
+    assert!(matches!(plan(&seen), Step::Note(note) if note.role.as_deref() == Some("hashed")));
 }

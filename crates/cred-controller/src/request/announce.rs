@@ -58,6 +58,14 @@ pub fn step(cx: &Context, view: &View, step: &Step) {
                 format!("published the new key {id} in Secret {}", seen.target),
             );
         }
+        // A first role needs no more than the Event for a provisioned Secret.
+        Step::Publish(Source::Unminted) if seen.desired == Desired::Federated && seen.secret.is_some() => {
+            let note = format!("published role {} in Secret {}", view.role_name(), seen.target);
+            tell(cx, request, "RolePublished", note);
+        }
+        Step::Retire(Item::Role) if seen.role.found != Some(false) => {
+            tell(cx, request, "IdentityRemoved", format!("role {} is retired", view.role_name()));
+        }
         Step::Publish(Source::Made) => {
             tracing::info!(key = seen.learned.made.as_deref(), "published a first key")
         }
@@ -77,9 +85,14 @@ fn answered(cx: &Context, view: &View, note: &Note) {
     let (seen, new) = (&view.seen, note.answered.without(&view.seen.note.answered));
     if new.revoke.is_some() && seen.desired != Desired::Minted && !seen.has_identity && !seen.has_application
     {
+        let remedy = match seen.desired {
+            Desired::Federated => {
+                "to shut a workload out, take its ServiceAccount out of spec.serviceAccountNames"
+            }
+            _ => "replace the credential that it was made from",
+        };
         let note = format!(
-            "annotation {REVOKE} does nothing, since Secret {} has no key of its own; replace the credential that it \
-             was made from",
+            "annotation {REVOKE} does nothing, since Secret {} has no key of its own; {remedy}",
             seen.target
         );
         warn(cx, &view.request, "NothingToDo", note);
@@ -104,6 +117,7 @@ fn saved(cx: &Context, view: &View, next: &Ledger) {
             (Item::Identity, When::Drained) => {
                 tell(cx, request, "ModeChanged", format!("cloud identity {name} {later}"))
             }
+            (Item::Role, _) => tell(cx, request, "ModeChanged", format!("role {} {later}", view.role_name())),
             (Item::Secret(at), _) => tell(cx, request, "SecretRefChanged", format!("Secret {at} {later}")),
             (Item::Key(id), When::Drained) if !begins && before.staged_key() != Some(id) => {
                 warn(
@@ -141,6 +155,9 @@ pub fn obstacles(cx: &Context, view: &View, phase: Option<&Phase>) {
     let subject = || view.request.object_ref(&());
     if let Some(phase) = phase.filter(|phase| NEED_A_PERSON.contains(&phase.reason)) {
         cx.shell.events.warning(subject(), "RotationStuck", &phase.message);
+    }
+    if let Some(unfit) = &view.federation.unfit {
+        cx.shell.events.warning(subject(), condition::CONSUMERS_UNFIT, unfit);
     }
     let is_overdue = |entry: &Entry| view.seen.delete_at(entry.when).is_some_and(|at| at <= view.seen.now);
     if let (Err(lack), true) = (&view.root, view.seen.ledger.retiring.iter().any(is_overdue)) {

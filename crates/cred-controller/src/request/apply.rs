@@ -17,10 +17,10 @@ use serde_json::json;
 
 use super::context::Context;
 use super::view::{Effect, Name, View};
-use super::{announce, claim, pods, target};
+use super::{announce, claim, pods, role, target};
 use crate::lifecycle::memory::KEY_LAG;
 use crate::lifecycle::overlap::later;
-use crate::lifecycle::step::{Answer, Source, Step};
+use crate::lifecycle::step::{Answer, RoleStep, Source, Step};
 
 /// One success does not prove that a key has reached every server of the cloud. These stand in for the propagation
 /// time where that is not waited out.
@@ -68,6 +68,12 @@ pub async fn apply(cx: &Context, view: &View, step: &Step) -> Result<Effect> {
                 id.ok_or_else(|| Cause::Passing.because("the cloud returned a key with no id"))?,
                 key,
             )
+        }
+        Step::Role(step) => {
+            if matches!(step, RoleStep::Grant(_)) {
+                confirm_request(cx, view).await?;
+            }
+            Box::pin(role::apply(cx, view, step)).await?
         }
         Step::Publish(source) => write_target(cx, view, Some(source)).await?,
         Step::Retire(item) => retire(cx, view, item).await.map(|()| DONE)?,
@@ -305,6 +311,7 @@ async fn retire(cx: &Context, view: &View, item: &Item) -> Result<()> {
                 removed.map_err(|it| it.during(format!("cannot remove cloud identity {}", view.named())))
             }
         },
+        Item::Role => Box::pin(role::remove(cx, view)).await,
         Item::Application => match view.platform.remove_leftovers(&view.root()?.data, &view.request).await {
             Err(failure) if view.seen.is_deleted => {
                 announce::warn(

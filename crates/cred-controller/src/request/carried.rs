@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use keyturn_clouds::Granted;
+use keyturn_clouds::{Granted, Role};
 use keyturn_common::Key;
 use keyturn_common::api::MetadataOf;
 use keyturn_common::backoff::jitter;
 use keyturn_common::watch::Cache;
-use keyturn_rules::secret::Secret;
+use keyturn_rules::secret::{Data, Secret};
 use tokio::time::Instant;
 
 use super::stuck_pods::StuckPods;
@@ -26,6 +26,8 @@ pub struct Carried {
     pub awaits_claim: bool,
     pub obstacle: Option<Obstacle>,
     pub interest: Option<Interest>,
+    /// The watches of the consumers that are not fit for a role.
+    pub _unfit: Option<Interest>,
     pub stuck_pods: StuckPods,
 }
 
@@ -38,6 +40,8 @@ pub struct Checked {
     pub until: Instant,
     listing: Option<Listing>,
     granted: Option<Granted>,
+    /// The role that the Secret names, with its token form and the former namespaces that it trusts.
+    role: Option<(Role, Data, Vec<String>)>,
 }
 
 impl Checked {
@@ -51,7 +55,10 @@ impl Checked {
             None => Instant::now() + if is_in_doubt { every.min(KEY_LAG / 4) } else { jitter(every) },
         };
         let until = view.granted.iter().filter_map(|granted| granted.look_again_at).fold(until, Instant::min);
-        Box::new(Self { inputs: view.inputs(), until, listing, granted: view.granted.clone() })
+        let role =
+            view.federation.granted.clone().zip(seen.role.granted.clone()).filter(|_| seen.is_federated());
+        let role = role.map(|(role, formers)| (role, view.federation.form.clone(), formers));
+        Box::new(Self { inputs: view.inputs(), until, listing, granted: view.granted.clone(), role })
     }
 
     /// Tells the view what was found, and returns whether that still holds.
@@ -60,6 +67,10 @@ impl Checked {
         if let Some(listing) = self.listing.clone().filter(|_| holds) {
             view.seen.learned.listing = Some(Listing { is_remembered: true, is_new: false, ..listing });
             (view.seen.learned.works, view.granted) = (Some(true), self.granted.clone());
+        }
+        if let Some((role, form, formers)) = self.role.clone().filter(|_| holds) {
+            (view.federation.granted, view.seen.role.granted) = (Some(role), Some(formers));
+            view.set_role_form(form);
         }
         holds
     }

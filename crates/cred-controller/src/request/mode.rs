@@ -9,7 +9,7 @@ use keyturn_rules::secret::Data;
 use keyturn_rules::spec::status_field;
 
 use super::context::Context;
-use crate::lifecycle::desired::{Desired, History, desired};
+use crate::lifecycle::desired::{Desired, History, desired, until_federated};
 use crate::root::Standing;
 use crate::setup::Cloud;
 
@@ -59,6 +59,13 @@ impl Chooser<'_> {
                 let problem = format!("mode Mint is not supported on {}; {remedy}", provider.name());
                 return Err(Cause::Blocked.because(problem));
             }
+            (Mode::Federate, ..) if platform.roles().is_none() => {
+                return Err(Cause::Blocked.because(format!(
+                    "mode Federate is not supported on {}, since Keyturn makes roles on AWS only; remove \
+                     --credentials-mode, or give it another value",
+                    provider.name()
+                )));
+            }
             _ => mode,
         };
         let (copied_to, home) = (status_field(self.request, COPIED_TO), self.cx.shell.homes());
@@ -86,6 +93,33 @@ impl Chooser<'_> {
                 )))
             }
             None => Err(lack(self.cloud, self.root)),
+        }
+    }
+
+    /// For a request that wants a role. `mode` is the cluster's.
+    pub async fn meanwhile(&self, mode: Mode, history: History) -> Choice {
+        let (request, platform) = (self.request, &*self.cloud.platform);
+        let is_token = platform.tokens().is_some_and(|tokens| tokens.is_token_form(self.held));
+        let has_key = platform.minter().is_some_and(|minter| minter.key_id(self.held).is_some());
+        let is_shown_as_copy = request.status.as_ref().is_some_and(|status| {
+            status.mode.as_deref() == Some("passthrough")
+                && status.last_sync_generation == request.metadata.generation()
+        });
+        let is_noted_as_copy = status_field(request, COPIED_TO) == Some(request.target().to_string());
+        let history = History {
+            may_have_minted: history.may_have_minted && has_key && !self.holds_a_root(),
+            was_copied: !is_token && (is_shown_as_copy || is_noted_as_copy),
+            has_root_already: request.was_served() && self.holds_a_root(),
+            needs_consent: !self.cx.shell.homes().contains(request.metadata.namespace()),
+            ..history
+        };
+        let mode = if platform.minter().is_some() { mode } else { Mode::Passthrough };
+        match until_federated(mode, history) {
+            // A Secret that can have no copy stays as it is until it has the role.
+            Desired::RootCopy => {
+                self.copy(mode == Mode::Probe).await.unwrap_or_else(|_| Desired::Federated.into())
+            }
+            desired => desired.into(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use keyturn_clouds::{KeyRules, Verdict};
 use keyturn_common::api::request::CredentialsRequest;
-use keyturn_common::mode::Mode;
+use keyturn_common::mode::{ANNOTATION, Mode};
 use keyturn_rules::extras;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::ledger::Item;
@@ -15,6 +15,7 @@ use keyturn_rules::secret::{Data, Secret};
 
 use super::admit::Admitted;
 use super::context::Context;
+use super::federation::{self, Wish};
 use super::identity;
 use super::mode::{self, Choice, Chooser};
 use super::read::{Stored, inherited_note, others, read};
@@ -49,7 +50,12 @@ pub async fn observe(
     let is_absent = is_deleted || *lacks_namespace;
     // `Some(None)` if the request names no identity to assume, so that the Secret is the admin's to make.
     let tokens = platform.tokens().filter(|_| setup.uses_tokens() && !is_absent);
-    let token_form = tokens.map(|tokens| tokens.secret(&request)).transpose()?;
+    let mode = setup.mode_of(&request.metadata);
+    let wish = Some(federation::wish(mode.clone(), &request, &admitted)).filter(|_| !is_absent);
+    let token_form = match &wish {
+        Some(Wish::Named(form)) => Some(Some(form.clone())),
+        _ => tokens.map(|tokens| tokens.secret(&request)).transpose()?,
+    };
     let stored = read(cx, &setup, &request, &admitted, token_form == Some(None)).await?;
     let held = stored.secret().map(|secret| own_data(&**platform, secret)).unwrap_or_default();
     let blocked = |failure| Blocked { failure, lacks_credential: stored.secret().is_none() };
@@ -59,7 +65,7 @@ pub async fn observe(
         Some(minter) => {
             let is_root = root.as_ref().is_ok_and(|root| root.passthrough == held);
             // Until there is a note, a pass that failed must not end the search for an identity that the status lost.
-            let may_mint = matches!(setup.settings.mode, Ok(Mode::Mint | Mode::Probe))
+            let may_mint = !matches!(mode, Ok(Mode::Passthrough | Mode::Manual))
                 && (!request.was_served() || root.as_ref().is_ok_and(|root| root.verdict == Verdict::Mint));
             let key =
                 Some(&held).filter(|_| !is_root && (may_have_minted || may_mint && stored.note.is_none()));
@@ -82,24 +88,21 @@ pub async fn observe(
                 may_have_minted: stored.is_noted_as_minted() && stored.found.is_some() && !is_retiring,
                 ..Default::default()
             };
-            let mode = setup.settings.mode.clone().unwrap_or(Mode::Manual);
-            Chooser {
-                cx,
-                cloud,
-                root,
-                request: &request,
-                held: &held,
-                copy_denial: ruling.copy_denial.as_ref(),
+            let copy_denial = ruling.copy_denial.as_ref();
+            let chooser = Chooser { cx, cloud, root, request: &request, held: &held, copy_denial };
+            match &wish {
+                Some(Wish::Other(mode)) => chooser.choose(*mode, history).await.map_err(blocked)?,
+                _ => {
+                    let of_cluster = setup.settings.mode.clone().unwrap_or(Mode::Manual);
+                    chooser.meanwhile(of_cluster, History { may_have_minted: has_identity, ..history }).await
+                }
             }
-            .choose(mode, history)
-            .await
-            .map_err(blocked)?
         }
         _ => Desired::Absent.into(),
     };
     let others = others(cx, &request, &stored).await?;
     let (policy, bad_setting) = Policy::within(&request.metadata, &setup.settings.defaults, ruling.max_age);
-    let usable_root = usable(&setup, root, choice.desired, is_named);
+    let usable_root = usable(&setup, root, &request, choice.desired, is_named || stored.has_role());
     let rules = platform.minter().map(|minter| minter.key_rules()).unwrap_or_default();
     let seen = Observed {
         now: Timestamp::now(),
@@ -119,6 +122,7 @@ pub async fn observe(
         rules: KeyRules { propagation: cx.options.key_propagation.unwrap_or(rules.propagation), ..rules },
         has_identity,
         has_application: platform.has_leftovers(&request) && !setup.is_manual(),
+        role: Default::default(),
         secret: None,
         is_hand_made: stored.found.is_some() && stored.secret().is_none(),
         others: Vec::new(),
@@ -143,6 +147,7 @@ pub async fn observe(
         unminted: choice.unminted,
         request_is_live: false,
         granted: None,
+        federation: Default::default(),
         made: Data::default(),
         wrote_data: false,
         interest: None,
@@ -152,7 +157,9 @@ pub async fn observe(
         others,
         seen,
     };
-    describe_secrets(&mut view, &stored, is_named);
+    describe_secrets(&mut view, &stored, is_named || stored.has_role());
+    let wanted = if let Some(Wish::Role(wanted)) = wish { Some(wanted) } else { None };
+    federation::observe(cx, &mut view, wanted).await;
     if memory.is_none() {
         view.seen.first_sight(matches!(view.name, Name::Recorded(_)));
         view.seen.memory.withheld =
@@ -162,15 +169,23 @@ pub async fn observe(
 }
 
 /// The root, if it may do in the cloud what is desired.
-fn usable(setup: &Setup, root: &Standing, desired: Desired, has_identity: bool) -> Standing {
+fn usable(
+    setup: &Setup,
+    root: &Standing,
+    request: &CredentialsRequest,
+    desired: Desired,
+    has_identity: bool,
+) -> Standing {
     // It may be of another account, where the identity would be made anew or taken for gone.
     if let Ok(Root { unchecked: Some(failure), account: Some(_), .. }) = root.as_deref()
-        && (desired == Desired::Minted || has_identity)
+        && (matches!(desired, Desired::Minted | Desired::Federated) || has_identity)
     {
         return Err(failure.clone());
     }
+    // The verdict is about the cluster's mode, so the cloud itself answers a request that has its own.
+    let needs_verdict = desired == Desired::Minted && request.metadata.annotation(ANNOTATION).is_none();
     match (&setup.cloud, root) {
-        (Some(cloud), Ok(ours)) if desired == Desired::Minted && ours.verdict != Verdict::Mint => Err(mode::lack(cloud, root)),
+        (Some(cloud), Ok(ours)) if needs_verdict && ours.verdict != Verdict::Mint => Err(mode::lack(cloud, root)),
         _ if setup.is_manual() && !setup.uses_tokens() => Err(Cause::Blocked.because(
             "nothing in the cloud is changed in mode Manual; this goes on when the mode is Mint or Passthrough again",
         )),

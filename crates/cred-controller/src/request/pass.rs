@@ -101,11 +101,12 @@ async fn serve(
     let is_checked = match token_check::due(cx, &view) {
         _ if !matches!(report.outcome, Outcome::Served) || is_spec_refused => false,
         Some(tokens) if earlier.is_none() => {
-            let failure = token_check::check(cx, &view.request, tokens).await.err();
+            let exchange = async |token: &str| tokens.exchange(&view.request, token).await;
+            let failure = token_check::check(cx, &view.request, exchange).await.err();
             report.complaint = report.complaint.or(failure);
             report.complaint.is_none()
         }
-        tokens => tokens.is_some() || view.seen.published_key().is_some(),
+        tokens => tokens.is_some() || view.seen.published_key().is_some() || view.seen.is_federated(),
     };
     let checked = is_checked.then(|| Checked::of(&view, earlier.as_deref(), every));
     let is_hand_made = view.seen.desired == Desired::Unmanaged && view.secret.is_none();
@@ -126,6 +127,7 @@ async fn serve(
         checked,
         obstacle,
         interest,
+        _unfit: view.federation.interest,
         stuck_pods,
         awaits_claim: false,
     };

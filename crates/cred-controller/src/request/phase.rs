@@ -36,7 +36,7 @@ fn phase(reason: &'static str, message: impl Into<String>) -> Phase {
 
 /// The phase, and the time after which the wait may be over without a watch telling of it.
 pub fn of_wait(view: &View, wait: &Wait) -> (Phase, Option<Duration>) {
-    in_words(&view.seen, view.named(), view.root.as_ref().err(), wait)
+    in_words(&view.seen, view.left_in_cloud(), view.root.as_ref().err(), wait)
 }
 
 /// The same for the root's own key too. `name` is the identity's, and `lack` says why the root cannot be used.
@@ -116,6 +116,12 @@ pub fn in_words(
             let message = format!("the cloud may have made identity {name}, and does not show it yet");
             (phase(RETIRING, message), Some(Duration::from_secs(5)))
         }
+        Wait::Role => (phase(INTERRUPTED, "nothing is retired until the request's role can be used"), None),
+        Wait::UnseenRole => {
+            let role = seen.role.name.as_deref().unwrap_or_default();
+            let message = format!("the cloud may have made role {role}, and does not show it yet");
+            (phase(RETIRING, message), Some(Duration::from_secs(5)))
+        }
         Wait::Immutable if !seen.has_credential() && seen.desired == Desired::Minted => {
             let message = format!(
                 "Secret {} is immutable and holds no key that works; delete it to get a new one",
@@ -152,6 +158,7 @@ pub fn of_failure(view: &View, step: &Step, failure: &Failure) -> Option<Phase> 
         Step::Find | Step::Retire(Item::Identity) => {
             phase(RETIRING, format!("cloud identity {} is being removed", view.named()))
         }
+        Step::Retire(Item::Role) => phase(RETIRING, format!("role {} is being removed", view.role_name())),
         _ => return None,
     })
 }

@@ -37,6 +37,10 @@ impl Stored {
         self.note.as_ref().is_some_and(|note| note.minted)
     }
 
+    pub fn has_role(&self) -> bool {
+        self.note.as_ref().is_some_and(|note| note.role.is_some())
+    }
+
     /// With no note, only the signs of a lost status or of an older release's failed mint are left.
     pub fn may_have_minted_unnoted(&self, request: &CredentialsRequest, root: &Standing) -> bool {
         let has_signs = match &request.status {
@@ -70,9 +74,10 @@ pub async fn read(
     let form = form.transpose().map_err(|why| unreadable(format!("the ledger in Secret {at}"), why))?;
 
     // A copy for a new request finds out that its Secret exists by creating it, which saves a read.
-    let is_new_copy = setup.settings.mode == Ok(Mode::Passthrough) && admitted.root.is_ok();
+    let is_new_copy = setup.mode_of(&request.metadata) == Ok(Mode::Passthrough) && admitted.root.is_ok();
     let has_past = request.status.is_some() || request.has_finalizer() || record.is_some();
-    let has_minted = note.as_ref().is_some_and(|note| note.minted)
+    let has_minted = note.as_ref().is_some_and(|note| note.minted || note.role.is_some())
+        || admitted.platform.roles().is_some_and(|it| it.recorded_name(request).is_some())
         || minter.is_some_and(|it| it.recorded_name(request).is_some());
     let is_needless = is_new_copy && !has_past || is_the_admins && !has_minted || admitted.lacks_namespace;
     let found = match cx.objects.secrets.get(&target) {
@@ -102,12 +107,13 @@ pub async fn others(cx: &Context, request: &CredentialsRequest, stored: &Stored)
         is_other(&it.metadata.key())
             && it.metadata.annotation(WRITTEN_AS) == Some(&it.metadata.key().to_string())
     });
+    let may_be_held = stored.is_noted_as_minted() || stored.has_role();
     let noted = stored.note.iter().flat_map(|note| &note.secret);
     let unlabelled = stored.form.ledger.former_secrets().filter(|at| cx.objects.secrets.get(at).is_none());
     for at in noted.chain(&stored.form.ledger.moving_from).chain(unlabelled).filter(|at| is_other(at)) {
         others.retain(|other| other.metadata.key() != *at);
         let live = cx.live_secret(at).await?;
-        others.extend(live.filter(|live| stored.is_noted_as_minted() || live.owner().as_ref() == Some(&key)));
+        others.extend(live.filter(|live| may_be_held || live.owner().as_ref() == Some(&key)));
     }
     // One that is deleted already only waits for someone else's finalizer.
     others.retain(|other| other.metadata.deletion_timestamp.is_none());

@@ -14,6 +14,12 @@ const REFUSALS: [&str; 2] = [condition::INVALID_REQUEST, condition::POLICY_DENIE
 /// A new key's age is first known by our clock, and then by the cloud's. That is no reason for a write.
 const SAME_TIME_SECONDS: u64 = 60;
 
+/// Why a request does not have the role that it asks for, though it may be served as it was.
+pub struct Unready {
+    pub reason: &'static str,
+    pub message: String,
+}
+
 /// How a request is being served.
 pub struct Summary {
     mode: &'static str,
@@ -25,6 +31,7 @@ impl Summary {
     pub fn of(view: &View) -> Option<Self> {
         let mode = match view.seen.desired {
             Desired::Minted => "mint",
+            Desired::Federated => "federate",
             Desired::RootCopy => "passthrough",
             Desired::Token => "token",
             Desired::Unmanaged => "manual",
@@ -53,6 +60,7 @@ pub fn complete(
     status: &mut RequestStatus,
     request: &CredentialsRequest,
     served: Option<&Summary>,
+    unready: Option<&Unready>,
     now: Timestamp,
 ) {
     served.into_iter().for_each(|summary| summary.record(status));
@@ -62,7 +70,11 @@ pub fn complete(
     ready.kind = condition::READY.to_owned();
     // A pass that failed has not seen whatever made it False to be over.
     let may_be_ready = served.is_some() || at.is_none() || ready.is_true();
-    let (is_ready, reason, message) = judge(status, request, may_be_ready);
+    let judged = judge(status, request, may_be_ready);
+    let (is_ready, reason, message) = match unready.filter(|_| !REFUSALS.contains(&judged.1.as_str())) {
+        Some(Unready { reason, message }) => (false, (*reason).to_owned(), message.clone()),
+        None => judged,
+    };
     if ready.set(is_ready, &reason, &text::bounded(&message, 1024), now) {
         ready.last_probe_time = Some(format!("{now:.0}"));
     }
@@ -115,7 +127,7 @@ mod tests {
         let request = json!({"metadata": {"generation": 2}, "spec": {"secretRef": {"name": "s"}}});
         let request: CredentialsRequest = serde_json::from_str(&request.to_string()).unwrap();
         let mut status: RequestStatus = serde_json::from_str(&status.to_string()).unwrap();
-        complete(&mut status, &request, served, Timestamp::UNIX_EPOCH);
+        complete(&mut status, &request, served, None, Timestamp::UNIX_EPOCH);
         status
     }
 

@@ -12,13 +12,18 @@ use serde_json::{Value, json};
 
 use super::mode::COPIED_TO;
 use super::phase::{self, Phase};
-use super::ready::Summary;
-use super::target;
+use super::ready::{Summary, Unready};
 use super::view::View;
+use super::{role, target};
 use crate::lifecycle::desired::Desired;
 use crate::lifecycle::history::History;
 use crate::lifecycle::observed::Held;
 use crate::lifecycle::step::{Step, Wait};
+
+/// A wait that ends within this time goes before the next try of a role that cannot be had.
+const SOON: Duration = Duration::from_secs(60);
+/// For how long a new request waits in silence for the first look at the issuer.
+const FIRST_LOOK: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub enum Outcome {
@@ -37,6 +42,7 @@ pub struct Report {
     /// The Secret or its identity is known not to be in order, so a failure unprovisions the request.
     pub lacks_credential: bool,
     pub summary: Option<Summary>,
+    pub unready: Option<Unready>,
     pub wrote_data: bool,
     /// Something is wrong, though the request is served.
     pub complaint: Option<Failure>,
@@ -68,10 +74,15 @@ impl Report {
     pub fn of(view: &View, last: &Step, result: Result<()>) -> Self {
         let seen = &view.seen;
         let wait = if let Step::Stop(wait) = last { wait.as_ref() } else { None };
-        let (mut phase, wake) = wait.map(|wait| phase::of_wait(view, wait)).unzip();
+        if wait == Some(&Wait::Role) && is_new_to_the_issuer(view) {
+            return Self { wake: Some(FIRST_LOOK), ..Default::default() };
+        }
+        // The wait for a role is no rotation by itself.
+        let rotation = wait.filter(|wait| **wait != Wait::Role || !seen.ledger.is_idle());
+        let (mut phase, wake) = rotation.map(|wait| phase::of_wait(view, wait)).unzip();
         let is_removal = match last {
             Step::AskUse(_) | Step::Disable(_) => seen.desired != Desired::Minted,
-            _ => matches!(last, Step::Find | Step::Retire(Item::Identity | Item::Application)),
+            _ => matches!(last, Step::Find | Step::Retire(Item::Identity | Item::Application | Item::Role)),
         };
         let mut removal = has_removed(view).then_some(Ok(()));
         let outcome = match result {
@@ -98,15 +109,17 @@ impl Report {
         Self {
             lacks_credential: lacks_credential(view, wait) || has_lost_its_identity,
             summary: Summary::of(view),
+            unready: role::unready(view),
             wrote_data: view.wrote_data,
             complaint: view
                 .spec_fault
                 .clone()
                 .or_else(|| target::shape_fault(view))
                 .or(view.complaint.clone())
+                .or_else(|| role::complaint(view))
                 .or(bad_root),
-            has_faulty_spec: view.spec_fault.is_some(),
-            provider_status: provider_status(view, matches!(outcome, Outcome::Served)),
+            has_faulty_spec: view.spec_fault.is_some() || seen.is_federated() && seen.role.granted.is_none(),
+            provider_status: with_role(view, provider_status(view, matches!(outcome, Outcome::Served))),
             phase: phase::of_unfinished_deletion(view).or(phase).or_else(|| phase::of_interruption(view)),
             static_credential: static_credential(view),
             wake: seen.deadlines().map(|at| duration::until(at, seen.now)).chain(wake.flatten()).min(),
@@ -131,7 +144,13 @@ impl Report {
             // and may judge otherwise later.
             Some(cause) if cause.awaits_a_change() => self.resync.or(Some(resync_every)),
             Some(Cause::Throttled(pause)) => return Next::Retry(pause),
-            Some(_) => return Next::RETRY,
+            Some(_) => {
+                let is_served_meanwhile = self.unready.is_some() && matches!(self.outcome, Outcome::Served);
+                return self
+                    .wake
+                    .filter(|wake| is_served_meanwhile && *wake < SOON)
+                    .map_or(Next::RETRY, Next::After);
+            }
         };
         match (self.wake, resync) {
             (Some(wake), resync) if resync.is_none_or(|resync| wake < resync) => Next::After(wake),
@@ -140,9 +159,15 @@ impl Report {
     }
 }
 
+fn is_new_to_the_issuer(view: &View) -> bool {
+    let created = view.request.metadata.creation_timestamp.as_ref();
+    let is_young = created.is_some_and(|created| duration::until(view.seen.now, created.0) < FIRST_LOOK);
+    view.federation.awaits_issuer && view.request.status.is_none() && is_young
+}
+
 /// The plan has stopped. That is a failure if the request is left without what it asked for.
 fn failure_at_stop(view: &View, wait: Option<&Wait>, phase: Option<&Phase>) -> Option<Failure> {
-    let (seen, name) = (&view.seen, view.named());
+    let (seen, name) = (&view.seen, view.left_in_cloud());
     // The wait has a wake of its own.
     let cause = if wait == Some(&Wait::Immutable) { Cause::Invalid } else { Cause::Blocked };
     let waiting = || phase.map(|phase| cause.because(&phase.message));
@@ -159,13 +184,14 @@ fn failure_at_stop(view: &View, wait: Option<&Wait>, phase: Option<&Phase>) -> O
             }
             _ => view.root.clone().err(),
         },
+        (Desired::Federated, Some(Wait::Role)) if !seen.is_in_order() => view.federation.fault.clone(),
         (Desired::Minted, _) if !seen.has_credential() => waiting(),
         _ => None,
     }
 }
 
 fn has_removed(view: &View) -> bool {
-    view.seen.is_retired(&Item::Identity) || view.seen.is_retired(&Item::Application)
+    [Item::Identity, Item::Application, Item::Role].iter().any(|item| view.seen.is_retired(item))
 }
 
 fn lacks_credential(view: &View, wait: Option<&Wait>) -> bool {
@@ -188,6 +214,28 @@ fn provider_status(view: &View, is_served: bool) -> Option<Value> {
     let was_copied = is_served && status_field(&view.request, COPIED_TO).is_some();
     let had_status = view.request.status.as_ref().is_some_and(|status| status.provider_status.is_some());
     (has_removed(view) && had_status || was_copied).then(|| json!({}))
+}
+
+/// Adds the role's fields to the `others`, which are `None` if they stay as they are. They go only with the role.
+fn with_role(view: &View, others: Option<Value>) -> Option<Value> {
+    let role = &view.seen.role;
+    if !role.exists && !view.seen.is_retired(&Item::Role) {
+        return others;
+    }
+    let stored = view.request.status.as_ref().and_then(|status| status.provider_status.as_ref());
+    let stored: Value =
+        stored.and_then(|stored| serde_json::from_str(stored.text()).ok()).unwrap_or_default();
+    let of_role = view.federation.granted.as_ref().map_or(&stored, |granted| &granted.status);
+    let part = |fields: &Value, is_of_role: bool| {
+        let mut fields = fields.as_object().cloned().unwrap_or_default();
+        fields.retain(|name, _| name.starts_with("role") == is_of_role);
+        fields
+    };
+    let mut fields = part(others.as_ref().unwrap_or(&stored), false);
+    if role.exists {
+        fields.extend(part(of_role, true));
+    }
+    (!fields.is_empty() || !stored.is_null()).then_some(Value::Object(fields))
 }
 
 fn static_credential(view: &View) -> Option<String> {

@@ -153,7 +153,7 @@ fn status(request: &CredentialsRequest, report: &Report, platform: &str, now: Ti
         }
     }
     let summary = report.summary.as_ref().filter(|_| matches!(outcome, Outcome::Served));
-    ready::complete(&mut status, request, summary, now);
+    ready::complete(&mut status, request, summary, report.unready.as_ref(), now);
     status
 }
 

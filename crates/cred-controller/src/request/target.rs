@@ -46,7 +46,7 @@ pub fn patch(view: &View, source: Option<&Source>) -> Option<Value> {
         Desired::Minted => {
             view.granted.as_ref().map(|granted| granted.annotations.clone()).unwrap_or_default()
         }
-        desired => view.platform.unminted_annotations(desired == Desired::Token),
+        desired => view.platform.unminted_annotations(matches!(desired, Desired::Token | Desired::Federated)),
     };
     labels.insert(OWNER_LABEL.into(), Some("true".into()));
     annotations.extend(of_cloud.into_iter().map(|(key, value)| (key.to_owned(), value)));
@@ -132,10 +132,18 @@ fn minted(view: &View, key: &Data, old: &Secret) -> (Data, Option<State>) {
 /// The restarter is to treat a change of mode as a rotation.
 fn retiring_state(view: &View, old: &Secret) -> Option<State> {
     let ledger = &view.seen.ledger;
-    let when = ledger
-        .when(&Item::Identity)
-        .or(ledger.when(&Item::Application))
-        .filter(|when| !when.is_disabled())?;
+    let items = [Item::Identity, Item::Application, Item::Role];
+    let when = items.iter().filter_map(|item| ledger.when(item)).find(|when| !when.is_disabled());
+    // Pods may still have the root that a role has replaced, and the root's own rotation must wait for them.
+    let displaced = view.seen.secret.as_ref().and_then(|secret| secret.key.clone());
+    let foreign = displaced
+        .filter(|_| !view.seen.has_identity)
+        .map(|id| ForeignKey { id, until: view.seen.now })
+        .or_else(|| State::of(old)?.foreign)
+        .filter(|_| view.seen.desired == Desired::Federated);
+    if when.is_none() && foreign.is_none() {
+        return None;
+    }
     let known = State::of(old).filter(|state| state.key.is_empty());
     Some(State {
         v: State::FORMAT,
@@ -145,10 +153,10 @@ fn retiring_state(view: &View, old: &Secret) -> Option<State> {
         created: known.map_or(view.seen.now, |state| state.created),
         answered: view.seen.note.answered.clone(),
         draining_since: ledger.draining_since(),
-        revoked: !when.is_draining(),
+        revoked: when.is_some_and(|when| !when.is_draining()),
         repaired: false,
-        foreign: None,
-        rotation: Some(Vec::new()),
+        foreign,
+        rotation: when.map(|_| Vec::new()),
     })
 }
 

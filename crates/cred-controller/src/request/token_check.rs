@@ -11,14 +11,20 @@ use serde_json::{Value, json};
 
 use super::context::Context;
 use super::view::View;
+use crate::lifecycle::desired::Desired;
 
 /// The cloud to ask, if tokens are to be checked for this request.
 pub fn due<'a>(cx: &Context, view: &'a View) -> Option<&'a dyn Tokens> {
-    let tokens = view.platform.tokens().filter(|_| cx.options.check_tokens && view.setup.uses_tokens())?;
+    let has_tokens = view.setup.uses_tokens() || view.seen.desired == Desired::Token;
+    let tokens = view.platform.tokens().filter(|_| cx.options.check_tokens && has_tokens)?;
     matches!(tokens.secret(&view.request), Ok(Some(_))).then_some(tokens)
 }
 
-pub async fn check(cx: &Context, request: &CredentialsRequest, tokens: &dyn Tokens) -> Result<()> {
+pub async fn check(
+    cx: &Context,
+    request: &CredentialsRequest,
+    exchange: impl AsyncFn(&str) -> Result<()>,
+) -> Result<()> {
     let (namespace, names) = (&request.target().namespace, &request.spec.service_account_names);
     let accounts = cx.api::<ServiceAccount>(namespace);
     let mut checked = names.is_empty();
@@ -38,7 +44,7 @@ pub async fn check(cx: &Context, request: &CredentialsRequest, tokens: &dyn Toke
                 })?,
             };
         let token = answer["status"]["token"].as_str().unwrap_or_default();
-        tokens.exchange(request, token).await.map_err(|failure| {
+        exchange(token).await.map_err(|failure| {
             let what = if failure.cause.is_passing() { "cannot try" } else { "the cloud does not trust" };
             // The remedy lies in the cloud, so this is retried whatever the cause.
             Cause::Other.because(format!(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keyturn_clouds::{Granted, Identity, Minter, Platform};
+use keyturn_clouds::{Granted, Identity, Minter, Platform, Role, Roles};
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::{Key, digest};
 use keyturn_rules::failure::{Cause, Failure, Result};
@@ -15,8 +15,9 @@ use serde_json::json;
 
 use super::ownership::ADOPT;
 use crate::consumers::Interest;
+use crate::lifecycle::desired::Desired;
 use crate::lifecycle::observed::{Observed, Target};
-use crate::lifecycle::step::{Answer, Step};
+use crate::lifecycle::step::{Answer, RoleStep, Step};
 use crate::root::{Root, Standing};
 use crate::setup::Setup;
 pub use crate::shape::own_data;
@@ -41,6 +42,7 @@ pub struct View {
     /// The root or the token form, if one of them is desired.
     pub unminted: Data,
     pub granted: Option<Granted>,
+    pub federation: Federation,
     pub made: Data,
     pub wrote_data: bool,
     pub interest: Option<Interest>,
@@ -50,6 +52,23 @@ pub struct View {
     pub spec_fault: Option<Failure>,
     pub ruling: Ruling,
     pub seen: Observed,
+}
+
+/// What a pass has found out about the role that a request wants.
+#[derive(Default)]
+pub struct Federation {
+    /// The identity providers that it is to trust.
+    pub providers: Vec<String>,
+    /// Nobody has looked at the issuer yet.
+    pub awaits_issuer: bool,
+    pub granted: Option<Role>,
+    /// The token form that names it, or nothing while it has no ARN.
+    pub form: Data,
+    /// Why it cannot be made, mended or used.
+    pub fault: Option<Failure>,
+    /// Which consumers could not use it, and the watches that tell when they change.
+    pub unfit: Option<String>,
+    pub interest: Option<Interest>,
 }
 
 /// The name of the request's identity.
@@ -66,6 +85,10 @@ pub enum Name {
 pub enum Effect {
     Answer(Answer),
     Granted(Granted),
+    /// With its token form.
+    Role(Role, Data),
+    Unfit(String, Interest),
+    Hindered(Failure),
     Made(String, Data),
     Pods(Pods, Interest),
     Request(CredentialsRequest),
@@ -85,6 +108,28 @@ impl View {
 
     pub fn minter(&self) -> Result<&dyn Minter> {
         self.platform.minter().ok_or_else(|| Cause::Blocked.because("this platform has no cloud identities"))
+    }
+
+    pub fn roles(&self) -> Result<&dyn Roles> {
+        self.platform.roles().ok_or_else(|| Cause::Blocked.because("this platform has no roles"))
+    }
+
+    pub fn role_name(&self) -> &str {
+        self.seen.role.name.as_deref().unwrap_or_default()
+    }
+
+    /// The name of what is left in the cloud, for a message: the identity, or else the role.
+    pub fn left_in_cloud(&self) -> &str {
+        if self.seen.role.exists && !self.seen.has_identity { self.role_name() } else { self.named() }
+    }
+
+    /// If the Secret is to hold the form now, it is compared with it anew.
+    pub fn set_role_form(&mut self, form: Data) {
+        if self.seen.desired == Desired::Federated {
+            self.unminted = form.clone();
+            self.seen.secret = self.secret.as_deref().map(|secret| self.describe(secret));
+        }
+        self.federation.form = form;
     }
 
     pub fn identity(&self) -> Result<Identity<'_>> {
@@ -136,17 +181,18 @@ impl View {
         };
         let state = State::of(secret).filter(|state| Some(&state.key) == key.as_ref() && is_intact(state));
         let is_unminted = !held.is_empty() && held == self.unminted;
-        let is_token = || self.platform.tokens().is_some_and(|tokens| tokens.is_token_form(&held));
+        let is_token = self.platform.tokens().is_some_and(|tokens| tokens.is_token_form(&held));
         Target {
             has_credential: is_unminted
                 || key.is_some()
-                || is_token()
+                || is_token
                 || self.platform.passthrough(&held).is_ok(),
             is_staged: self.record.is_some() && rendered == Some(self.render(&self.staged())),
             is_immutable: secret.immutable,
             is_described: state.is_some(),
             claimed_birth: state.map(|state| state.created),
             is_unminted,
+            is_token,
             key,
         }
     }
@@ -158,10 +204,12 @@ impl View {
         let numbers =
             format!("{} {} {}", self.setup.epoch, metadata.generation(), json!(metadata.annotations));
         let ruling = format!("{} {:?}", self.ruling.denial.is_some(), self.ruling.boundary);
+        let trust = format!("{} {:?}", self.federation.fault.is_some(), self.federation.providers);
         digest::of([
             metadata.uid(),
             &numbers,
             &ruling,
+            &trust,
             secret,
             self.root.as_ref().map_or("", |root| &root.digest),
         ])
@@ -174,6 +222,21 @@ impl View {
                 let answer = Answer::Granted { keys: Some(granted.keys.clone()), is_new: granted.created };
                 (self.granted, self.request_is_live) =
                     (Some(granted), self.request_is_live || self.seen.has_root);
+                answer
+            }
+            Effect::Role(role, form) => {
+                let answer = Answer::Role { is_changed: role.is_changed, created: role.created };
+                (self.federation.granted, self.request_is_live) = (Some(role), true);
+                self.set_role_form(form);
+                answer
+            }
+            Effect::Unfit(message, interest) => {
+                (self.federation.unfit, self.federation.interest) = (Some(message), Some(interest));
+                Answer::Is(false)
+            }
+            Effect::Hindered(failure) => {
+                let answer = Answer::Hindered { is_unanswered: failure.cause == Cause::Passing };
+                self.federation.fault = Some(failure);
                 answer
             }
             Effect::Made(id, key) => {
@@ -202,5 +265,9 @@ impl View {
         };
         self.request_is_live |= *step == Step::Confirm && matches!(answer, Answer::Done);
         self.seen.learn(step, answer);
+        if *step == Step::Role(RoleStep::TakeOver) {
+            self.granted = None;
+            self.set_role_form(self.federation.form.clone());
+        }
     }
 }

@@ -91,7 +91,13 @@ pub async fn apply(
             confirm(cx, view).await?;
             keys.erase(&root.data, view.owner(), id).await?;
         }
-        Step::Try | Step::Find | Step::Relist | Step::Release | Step::Publish(_) | Step::Retire(_) => {
+        Step::Try
+        | Step::Find
+        | Step::Relist
+        | Step::Release
+        | Step::Role(_)
+        | Step::Publish(_)
+        | Step::Retire(_) => {
             return Err(Cause::Other.because("its ledger asks for a step that only a request has"));
         }
     }

@@ -116,6 +116,7 @@ impl<'a> View<'a> {
             rules: KeyRules { propagation: cx.options.key_propagation.unwrap_or(rules.propagation), ..rules },
             has_identity: true,
             has_application: false,
+            role: Default::default(),
             secret: None,
             is_hand_made: false,
             others: Vec::new(),

@@ -6,13 +6,15 @@ use keyturn_clouds::Platform;
 use keyturn_common::api::config::CloudCredential;
 use keyturn_common::api::request::{CredentialsRequest, SHARD_LABEL};
 use keyturn_common::api::{ConfigMap, Meta, RawJson};
-use keyturn_common::mode::{LEGACY_KEY, Mode};
+use keyturn_common::mode::{self, LEGACY_KEY, Mode};
 use keyturn_common::names::{self, Place};
 use keyturn_common::platform::Provider;
 use keyturn_common::text;
 use keyturn_rules::note::{REENABLE, REVOKE, ROTATE};
 use keyturn_rules::policy::{Defaults, MAX_AGE, Policy};
 use keyturn_rules::{extras, spec};
+
+use crate::setup::has_mode;
 
 /// `secretRef` is an ObjectReference, which has these too.
 const UNUSED_IN_A_REFERENCE: [&str; 5] = ["apiVersion", "kind", "uid", "resourceVersion", "fieldPath"];
@@ -24,6 +26,17 @@ pub struct Serving<'a> {
     pub platform: &'a dyn Platform,
     pub mode: Mode,
     pub uses_tokens: bool,
+}
+
+impl Serving<'_> {
+    fn has(&self, mode: Mode) -> bool {
+        has_mode(self.platform, mode)
+    }
+
+    /// A bad annotation is reported by the request's pass.
+    fn mode_of(&self, request: &CredentialsRequest) -> Mode {
+        mode::of_request(self.mode, &request.metadata, |mode| self.has(mode)).unwrap_or(self.mode)
+    }
 }
 
 pub fn of_request(request: &CredentialsRequest, serving: &Serving<'_>) -> Vec<String> {
@@ -45,6 +58,7 @@ pub fn of_request(request: &CredentialsRequest, serving: &Serving<'_>) -> Vec<St
                 names,
                 for_shards(request),
                 in_secret_ref(request),
+                for_mode(request, serving),
                 for_tokens(request, serving),
                 for_rotation(request, serving),
             ]
@@ -70,10 +84,25 @@ fn in_secret_ref(request: &CredentialsRequest) -> Vec<String> {
     unknown.take(MOST_NAMED).map(sentence).collect()
 }
 
+fn for_mode(request: &CredentialsRequest, serving: &Serving<'_>) -> Vec<String> {
+    let platform = serving.provider.name();
+    let why = match mode::asked(&request.metadata) {
+        Ok(None) => return Vec::new(),
+        _ if serving.mode == Mode::Manual => "Keyturn makes no keys and no roles in mode Manual".to_owned(),
+        Ok(Some(Mode::Federate)) if !serving.has(Mode::Federate) => {
+            format!("Keyturn makes roles on AWS only, and this cluster is on {platform}")
+        }
+        Ok(Some(asked)) if !serving.has(asked) => format!("Keyturn cannot mint keys on {platform}"),
+        _ => return Vec::new(),
+    };
+    vec![format!("Annotation {} has no effect, since {why}", mode::ANNOTATION)]
+}
+
 fn for_tokens(request: &CredentialsRequest, serving: &Serving<'_>) -> Vec<String> {
     let tokens = serving.platform.tokens();
     let why = match tokens {
         None => format!("since {} has no token mode", serving.provider.name()),
+        Some(_) if serving.mode_of(request) == Mode::Federate => return Vec::new(),
         Some(_) if !serving.uses_tokens => {
             "outside token mode, which needs credentialsMode Manual on CloudCredential \
                                             cluster and a serviceAccountIssuer on Authentication cluster"
@@ -94,9 +123,11 @@ fn for_tokens(request: &CredentialsRequest, serving: &Serving<'_>) -> Vec<String
 }
 
 fn for_rotation(request: &CredentialsRequest, serving: &Serving<'_>) -> Vec<String> {
-    let why = match (serving.mode, serving.platform.minter()) {
+    let has_role = request.status.as_ref().is_some_and(|status| status.mode.as_deref() == Some("federate"));
+    let why = match (serving.mode_of(request), serving.platform.minter()) {
         (Mode::Manual, _) => "Keyturn makes no keys in mode Manual",
-        (Mode::Mint, Some(_)) => return Vec::new(),
+        (Mode::Federate, _) if has_role => "the Secret names a role, which has no key",
+        (Mode::Mint, Some(_)) | (Mode::Federate, _) => return Vec::new(),
         (Mode::Probe, Some(minter)) if !request.was_served() || minter.recorded_name(request).is_some() => {
             return Vec::new();
         }
@@ -194,6 +225,19 @@ mod tests {
             ),
         ] {
             assert_says(&said(provider, mode, false, &edits), expected);
+        }
+    }
+
+    #[test]
+    fn a_mode_that_a_request_cannot_have_is_reported() {
+        for (provider, mode, asked, expected) in [
+            (Provider::Aws, Mode::Passthrough, "federate", None),
+            (Provider::Aws, Mode::Manual, "federate", Some("no roles in mode Manual")),
+            (Provider::Gcp, Mode::Mint, "federate", Some("on AWS only")),
+            (Provider::Azure, Mode::Probe, "mint", Some("cannot mint keys on Azure")),
+        ] {
+            let edit = ("metadata annotations keyturn.dev/mode", json!(asked));
+            assert_says(&said(provider, mode, false, &[edit]), expected);
         }
     }
 

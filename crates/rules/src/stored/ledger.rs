@@ -14,6 +14,8 @@ use crate::secret::Secret;
 pub const LABEL: &str = "keyturn.dev/rotation";
 pub const NAME_PREFIX: &str = "keyturn-rotation-";
 const FORMAT: u64 = 2;
+/// A release that knows no roles must leave such a ledger alone, and can go on with any other.
+const WITH_ROLE: u64 = 3;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Form {
@@ -39,7 +41,8 @@ pub fn name(request: &Key) -> String {
 pub fn text(request: Key, identity: String, ledger: Ledger, trigger: Option<String>) -> String {
     // With no staged key, a later value can be answered without a write of the ledger.
     let trigger = trigger.filter(|_| ledger.staged_key().is_some());
-    serde_json::json!(Form { v: FORMAT, request, identity, ledger, trigger, is_withheld: false }).to_string()
+    let v = if ledger.when(&Item::Role).is_some() { WITH_ROLE } else { FORMAT };
+    serde_json::json!(Form { v, request, identity, ledger, trigger, is_withheld: false }).to_string()
 }
 
 /// Whatever its format.
@@ -53,7 +56,7 @@ pub fn read(secret: &Secret, staged: Option<String>) -> Result<Form, Unreadable>
     let text = secret.metadata.annotation(LABEL).ok_or(Unreadable::Damaged)?;
     match version::version(text)? {
         1 => version::read::<Format1>(text, 1).map(|record| record.migrate(staged)),
-        _ => version::read(text, FORMAT),
+        _ => version::read_any(text, &[FORMAT, WITH_ROLE]),
     }
 }
 
@@ -125,7 +128,16 @@ mod tests {
         });
         let Form { request, identity, ledger, trigger, .. } = open(&stored, None).unwrap();
         assert_eq!(text(request, identity, ledger, trigger).parse::<Value>().unwrap(), stored);
-        assert_eq!(open(&json!({"v": 3}), None), Err(Unreadable::Version(3)));
+        assert_eq!(open(&json!({"v": 4}), None), Err(Unreadable::Version(4)));
+    }
+
+    #[test]
+    fn a_ledger_with_a_role_has_format_3() {
+        let mut ledger = Ledger::default();
+        ledger.drain(Item::Role);
+        let stored: Value = text(Key::new("n", "r"), String::new(), ledger.clone(), None).parse().unwrap();
+        assert_eq!((&stored["v"], &stored["retiring"][0]["item"]), (&json!(3), &json!("role")));
+        assert_eq!(open(&stored, None).unwrap().ledger, ledger);
     }
 
     #[test]

@@ -25,3 +25,11 @@ pub fn read<T: DeserializeOwned>(text: &str, known: u64) -> Result<T, Unreadable
         found => Err(Unreadable::Version(found)),
     }
 }
+
+/// For a form whose later versions only add to it.
+pub fn read_any<T: DeserializeOwned>(text: &str, known: &[u64]) -> Result<T, Unreadable> {
+    match version(text)? {
+        found if known.contains(&found) => read(text, found),
+        found => Err(Unreadable::Version(found)),
+    }
+}

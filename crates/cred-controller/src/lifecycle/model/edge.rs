@@ -1,5 +1,6 @@
 //! What `request` does for real, done to the model: observe, apply one step, and write the status.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -12,9 +13,10 @@ use keyturn_rules::policy::Policy;
 
 use super::promises::{self, Breach, Kept};
 use super::world::*;
-use crate::lifecycle::desired::{Desired, History, desired};
+use crate::lifecycle::desired::{Desired, History, desired, until_federated};
 use crate::lifecycle::observed::{Observed, Other, Target};
-use crate::lifecycle::step::{Answer, Source, Step, Wait};
+use crate::lifecycle::role;
+use crate::lifecycle::step::{Answer, RoleStep, Source, Step, Wait};
 
 const POLICY: Policy = Policy {
     max_age: Some(Duration::from_secs(MAX_AGE as u64)),
@@ -43,7 +45,7 @@ fn key_id(content: Content) -> Option<String> {
     match content {
         Content::Key(key) | Content::Mangled(key) => Some(key.to_string()),
         Content::Root(value) => Some(format!("root-{value}")),
-        Content::Token | Content::Junk => None,
+        Content::Token | Content::Role | Content::Junk => None,
     }
 }
 
@@ -51,20 +53,35 @@ fn number(id: &str) -> u8 {
     id.parse().expect("a minted key")
 }
 
+fn unminted(desired: Desired, root_value: u8) -> Content {
+    match desired {
+        Desired::Token => Content::Token,
+        Desired::Federated => Content::Role,
+        _ => Content::Root(root_value),
+    }
+}
+
 fn target(secret: Secret, ledger: &Ledger, desired: Desired, root_value: u8) -> Target {
-    let unminted = if desired == Desired::Token { Content::Token } else { Content::Root(root_value) };
     Target {
         key: key_id(secret.content),
         has_credential: secret.content != Content::Junk,
         is_staged: ledger.staged_key().is_some_and(|id| secret.content == Content::Key(number(id))),
-        is_unminted: secret.content == unminted,
+        is_unminted: secret.content == unminted(desired, root_value),
+        is_token: matches!(secret.content, Content::Token | Content::Role),
         is_immutable: false,
         is_described: secret.described.is_some(),
         claimed_birth: secret.described.map(time),
     }
 }
 
-fn desire(world: &World, request: &Request, secret: Option<Secret>, ledger: &Ledger) -> Option<Desired> {
+/// With `has_identity`, anything at all says that there may be one.
+fn desire(
+    world: &World,
+    request: &Request,
+    secret: Option<Secret>,
+    ledger: &Ledger,
+    has_identity: bool,
+) -> Option<Desired> {
     let (status, is_retiring) = (request.status.unwrap_or_default(), ledger.when(&Item::Identity).is_some());
     let history = History {
         has_identity: status.names_identity && !is_retiring,
@@ -85,6 +102,17 @@ fn desire(world: &World, request: &Request, secret: Option<Secret>, ledger: &Led
         _ if request.is_deleted => return Some(Desired::Absent),
         Mode::Manual => return None,
         Mode::Token => return Some(Desired::Token),
+        Mode::Federate => {
+            let has_key =
+                secret.is_some_and(|it| matches!(it.content, Content::Key(_) | Content::Mangled(_)));
+            let history = History { may_have_minted: has_identity && has_key, was_copied: false, ..history };
+            let desired = until_federated(mode::Mode::Federate, history);
+            return Some(if desired == Desired::RootCopy && verdict.is_none() {
+                Desired::Federated
+            } else {
+                desired
+            });
+        }
         Mode::Probe => mode::Mode::Probe,
         Mode::Mint => mode::Mode::Mint,
         Mode::Passthrough => mode::Mode::Passthrough,
@@ -107,15 +135,17 @@ impl World {
             }
         }
         let secret = view.secrets[request.target];
-        let Some(desired) = desire(self, &request, secret, &ledger) else { return };
+        let may_be_held = note.minted || note.role.is_some();
         let others = (0..PLACES.len()).filter(|at| *at != request.target).filter_map(|at| {
-            let other = view.secrets[at].filter(|other| other.is_marked || note.minted && is_named(at))?;
+            let other = view.secrets[at].filter(|other| other.is_marked || may_be_held && is_named(at))?;
             Some(Other { at: place(at), key: key_id(other.content).filter(|_| other.is_marked) })
         });
         let status = request.status.unwrap_or_default();
-        let has_keys =
-            ledger.staged.is_some() || ledger.retiring.iter().any(|it| !matches!(it.item, Item::Secret(_)));
+        let has_keys = ledger.staged.is_some()
+            || ledger.retiring.iter().any(|it| !matches!(it.item, Item::Secret(_) | Item::Role));
         let is_suspect = request.note.is_none() && request.status.is_none() && secret.is_some();
+        let has_identity = status.names_identity || note.minted || has_keys || is_suspect;
+        let Some(desired) = desire(self, &request, secret, &ledger, has_identity) else { return };
         let mut seen = Observed {
             now: time(self.clock),
             desired,
@@ -132,11 +162,21 @@ impl World {
             is_noted: request.note.is_some(),
             has_root: match (desired, self.root) {
                 (_, Root::Missing) => false,
-                (Desired::Minted, root) => root == Root::MayMint || self.mode == Mode::Mint,
+                (Desired::Minted, root) => {
+                    root == Root::MayMint || matches!(self.mode, Mode::Mint | Mode::Federate)
+                }
                 _ => self.mode != Mode::Manual,
             },
             rules: RULES,
-            has_identity: status.names_identity || note.minted || has_keys || is_suspect,
+            has_identity,
+            role: role::Role {
+                is_wanted: self.mode == Mode::Federate && !request.is_deleted,
+                name: Some("role".to_owned()),
+                exists: note.role.is_some() || status.names_role || ledger.when(&Item::Role).is_some(),
+                is_recorded: status.names_role,
+                has_issuer: self.hindrance != Some(Hindrance::BrokenIssuer),
+                ..Default::default()
+            },
             has_application: false,
             is_hand_made: false,
             secret: secret.map(|secret| target(secret, &ledger, desired, self.root_value)),
@@ -157,7 +197,8 @@ impl World {
         if self.cluster.request.as_ref().is_some_and(asks) {
             self.truth.given_up.extend(self.key_ids());
         }
-        self.pass = Some(Pass { view, seen, settings: (self.mode, self.root, self.root_value) });
+        let settings = (self.mode, self.root, self.root_value);
+        self.pass = Some(Pass { view, seen, settings, is_hindered: self.hindrance.is_some() });
     }
 
     /// Applies the step. With `is_answered` false, it takes effect and the controller is told that it failed.
@@ -270,6 +311,13 @@ impl World {
                 self.put(pass, |it| &mut it.ledger, Some((ledger.clone(), self.clock)))
             }
             Step::CreateKey => self.make_key().map_or(Answer::Refused, |key| Answer::Made(key.to_string())),
+            Step::Role(RoleStep::CheckConsumers) => {
+                Answer::Is(self.hindrance != Some(Hindrance::UnfitConsumer))
+            }
+            Step::Role(RoleStep::Find) => Answer::Is(self.role.is_some()),
+            Step::Role(RoleStep::Grant(_)) if !request_is_live => Answer::Refused,
+            Step::Role(RoleStep::Grant(formers)) => self.grant_role(&request, formers)?,
+            Step::Role(RoleStep::Try | RoleStep::TakeOver) => Answer::Done,
             Step::Publish(_) if pass.view.secrets[here].is_none() && !request_is_live => Answer::Refused,
             Step::Publish(source) => self.publish(pass, source)?,
             Step::Retire(item) => self.retire(pass, item)?,
@@ -282,6 +330,18 @@ impl World {
                 Answer::Done
             }
         })
+    }
+
+    fn grant_role(&mut self, request: &Request, formers: &[String]) -> Result<Answer, Breach> {
+        let trusted = self.role.iter().flat_map(|role| &role.trusts);
+        let kept = trusted.filter(|namespace| formers.contains(namespace)).cloned();
+        let trusts = BTreeSet::from_iter(kept.chain([place(request.target).namespace]));
+        promises::may_trust_only(self, &trusts)?;
+        let created = self.role.as_ref().map_or(self.clock, |role| role.created);
+        let role = Some(Role { created, spec: request.spec, trusts });
+        let is_changed = self.role != role;
+        (self.role, self.truth.is_role_forgotten) = (role, false);
+        Ok(Answer::Role { is_changed, created: Some(time(created)) })
     }
 
     fn listing(&self) -> Option<Vec<CloudKey>> {
@@ -316,12 +376,14 @@ impl World {
             Source::Made => minted(seen.learned.made.as_deref()),
             Source::Staged => minted(seen.ledger.staged_key()),
             Source::Former(at) => pass.view.secrets[index_of(at)].expect("it was observed").content,
-            Source::Unminted if seen.desired == Desired::Token => Content::Token,
-            Source::Unminted => Content::Root(root_value),
+            Source::Unminted => unminted(seen.desired, root_value),
         };
         let is_carried = matches!(source, Source::Former(_));
         if pass.view.secrets[here] == self.cluster.secrets[here] && !is_carried {
             promises::may_publish(self, here, content, mode, root)?;
+            if content == Content::Role {
+                promises::may_publish_role(self, here, pass.is_hindered)?;
+            }
             self.truth.was_minted = matches!(content, Content::Key(_));
             self.truth.outdated = self.cluster.secrets[here].filter(|old| !old.is_by_outsider);
             if let Some(Secret { content: Content::Key(old), is_by_outsider: false, .. }) =
@@ -345,6 +407,10 @@ impl World {
             Item::Identity => {
                 self.key_ids().into_iter().try_for_each(|key| self.delete_key(key))?;
                 self.keys = None;
+            }
+            Item::Role => {
+                promises::may_delete_role(self)?;
+                self.role = None;
             }
             Item::Application => unreachable!("the model has none"),
             Item::Secret(at) => {
@@ -377,6 +443,7 @@ impl World {
             (status.names_identity, status.copied) = (true, None);
         }
         status.names_identity &= !seen.is_retired(&Item::Identity);
+        status.names_role = seen.role.granted.is_some() || status.names_role && seen.role.exists;
         if is_served && !status.names_identity {
             let is_probed_copy = seen.desired == Desired::RootCopy && pass.settings.0 == Mode::Probe;
             status.copied = is_probed_copy.then_some(request.target);

@@ -44,6 +44,9 @@ pub enum Event {
     /// Someone makes a key in the cloud's console.
     StrangersKey,
     DeleteRequest,
+    /// The request asks for other permissions.
+    EditSpec,
+    Hinder(Option<Hindrance>),
     StartPod,
     /// Its kubelet's cache has not heard of the last publication.
     StartLaggingPod,
@@ -87,8 +90,13 @@ impl World {
             return if self.pass.is_some() { vec![Crash, LostAnswer] } else { Vec::new() };
         };
         let mut events = vec![Crash, Rotate, Revoke, ReplaceRoot, Wait(2 * MAX_OVERLAP), Wait(MAX_AGE)];
-        let modes = [Mode::Probe, Mode::Mint, Mode::Passthrough, Mode::Token, Mode::Manual];
+        let modes = [Mode::Probe, Mode::Mint, Mode::Passthrough, Mode::Federate, Mode::Token, Mode::Manual];
         events.extend(modes.into_iter().filter(|mode| *mode != self.mode).map(SetMode));
+        if self.mode == Mode::Federate {
+            let hindrances = [None, Some(Hindrance::UnfitConsumer), Some(Hindrance::BrokenIssuer)];
+            events.extend(hindrances.into_iter().filter(|it| *it != self.hindrance).map(Hinder));
+            events.push(EditSpec);
+        }
         let roots = [Root::MayMint, Root::MayNotMint, Root::Missing];
         events.extend(roots.into_iter().filter(|root| *root != self.root).map(SetRoot));
         events.extend((0..PLACES.len()).filter(|at| *at != request.target).map(SetTarget));
@@ -185,6 +193,14 @@ impl World {
                     request.target = at;
                     request.status.iter_mut().for_each(|status| status.is_current = false);
                 });
+            }
+            Event::EditSpec => self.edit_request(|request| {
+                request.spec += 1;
+                request.status.iter_mut().for_each(|status| status.is_current = false);
+            }),
+            Event::Hinder(hindrance) => {
+                self.hindrance = hindrance;
+                self.pass.iter_mut().for_each(|pass| pass.is_hindered = false);
             }
             Event::SetRoot(root) => self.root = root,
             Event::ReplaceRoot => self.root_value += 1,
@@ -317,6 +333,7 @@ impl World {
         }
         let note = restored.request.as_ref().and_then(|request| request.note.as_ref());
         self.truth.is_forgotten |= !note.is_some_and(|note| note.minted);
+        self.truth.is_role_forgotten |= note.is_none_or(|note| note.role.is_none());
         self.write(|cluster| *cluster = restored);
         if self.published().is_none() {
             self.truth.given_up.extend(self.key_ids());

@@ -15,7 +15,7 @@ use keyturn_rules::note::Note;
 use self::events::Event::{self, *};
 use self::promises::Breach;
 use self::search::{Plan, Search};
-use self::world::{Mode, World};
+use self::world::{Hindrance, Mode, World};
 use super::observed::Observed;
 use super::plan::plan;
 use super::step::{self, Step};
@@ -42,6 +42,16 @@ const PAUSED_MIDWAY: Opening = (Mode::Mint, &[StartPod, Rotate, Wait(2), Pause, 
 const IN_WINDOW: Opening = (Mode::Mint, &[StartPod, SetWindow, Wait(9_850)]);
 const WINDOW_MISSED: Opening = (Mode::Mint, &[StartPod, SetWindow, Wait(10_500)]);
 const CONVERTING: Opening = (Mode::Passthrough, &[StartPod, SetMode(Mode::Mint)]);
+const FEDERATE: Event = SetMode(Mode::Federate);
+const FIRST_ROLE: Opening = (Mode::Federate, &[]);
+const FEDERATED: Opening = (Mode::Federate, &[StartPod]);
+const ROLE_MOVING: Opening = (Mode::Federate, &[StartPod, SetTarget(2)]);
+const MAKING_A_ROLE: Opening = (Mode::Mint, &[StartPod, FEDERATE]);
+const TO_A_ROLE: Opening = (Mode::Mint, &[StartPod, FEDERATE, Wait(2)]);
+const COPY_TO_A_ROLE: Opening = (Mode::Passthrough, &[StartPod, FEDERATE, Wait(2)]);
+const UNFIT: Opening = (Mode::Mint, &[StartPod, Hinder(Some(Hindrance::UnfitConsumer)), FEDERATE, Wait(2)]);
+const FROM_A_ROLE: Opening = (Mode::Federate, &[StartPod, SetMode(Mode::Mint)]);
+const ROLE_DRAINED: Opening = (Mode::Federate, &[StartPod, SetMode(Mode::Mint), Wait(2), RollOut]);
 
 /// The number of steps tried, or the first broken promise and the way to it.
 fn check(plan: Plan, (mode, opening): Opening, events: usize) -> Result<usize, (Breach, String)> {
@@ -88,6 +98,16 @@ fn the_promises_hold_when_an_old_key_is_about_to_go() {
 #[test]
 fn the_promises_hold_in_a_pause_and_around_a_window() {
     holds_after(&[PAUSED, PAUSED_MIDWAY, IN_WINDOW, WINDOW_MISSED], 0);
+}
+
+#[test]
+fn the_promises_hold_for_a_role() {
+    holds_after(&[FIRST_ROLE, FEDERATED, ROLE_MOVING], 0);
+}
+
+#[test]
+fn the_promises_hold_on_the_way_to_a_role_and_back() {
+    holds_after(&[MAKING_A_ROLE, TO_A_ROLE, COPY_TO_A_ROLE, UNFIT, FROM_A_ROLE, ROLE_DRAINED], 0);
 }
 
 fn breach_of(planted: Plan, opening: Opening) -> Breach {
@@ -221,4 +241,24 @@ fn pausing_a_revocation_is_found() {
         other => other,
     };
     assert_eq!(breach_of(frozen, (Mode::Mint, &[StartPod, Pause, Revoke])), Breach::RepairHeldBack);
+}
+
+#[test]
+fn overlooking_an_unfit_consumer_is_found() {
+    let blind = |seen: &Observed| plan_as_if(seen, |seen| seen.role.consumers_fit = Some(true));
+    assert_eq!(breach_of(blind, UNFIT), Breach::RolePublishedTooSoon);
+}
+
+#[test]
+fn making_a_role_with_no_note_of_it_is_found() {
+    let careless = |seen: &Observed| plan_as_if(seen, |seen| seen.role.name = None);
+    assert_eq!(breach_of(careless, MAKING_A_ROLE), Breach::Leak);
+}
+
+#[test]
+fn deleting_a_role_without_a_look_at_the_pods_is_found() {
+    let blind = |seen: &Observed| {
+        plan_as_if(seen, |seen| seen.learned.pods.iter_mut().for_each(|(pods, _)| pods.current.clear()))
+    };
+    assert_eq!(breach_of(blind, FROM_A_ROLE), Breach::RoleTakenFromPod);
 }

@@ -1,6 +1,6 @@
 //! What must hold whenever something is taken away or published, and once the request is steady.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keyturn_rules::ledger::{Ledger, Reason, When};
 
@@ -16,6 +16,11 @@ pub enum Breach {
     SecretTakenFromPod,
     DeadKeyPublished,
     KeyPublishedTooSoon,
+    RoleTakenFromPod,
+    /// A role replaced a key that worked, while a consumer was unfit, the issuer was broken or the role had not spread.
+    RolePublishedTooSoon,
+    /// The role lacks an edit, or trusts a namespace that the request has left.
+    RoleOutOfDate,
     /// A key was deleted that should have stayed disabled.
     NoWayBack,
     /// Promise 2.
@@ -27,7 +32,7 @@ pub enum Breach {
     RevocationMissed,
     PauseIgnored,
     WindowIgnored,
-    /// A pause or a window holds back a repair or a revocation.
+    /// A pause, a window or the wait for a role holds back a repair or a revocation.
     RepairHeldBack,
     NeverSteady,
 }
@@ -77,6 +82,37 @@ pub fn may_delete_key(world: &World, key: u8) -> Kept {
     ensure(is_excused || is_due, Breach::NoWayBack)
 }
 
+fn role_holders(world: &World) -> impl Iterator<Item = &Pod> {
+    world.pods.iter().filter(|pod| pod.is_protected && pod.read.content == Content::Role)
+}
+
+pub fn may_delete_role(world: &World) -> Kept {
+    let is_deleted = world.cluster.request.as_ref().is_none_or(|request| request.is_deleted);
+    let is_published = world.published().is_some_and(|secret| secret.content == Content::Role);
+    let is_held = role_holders(world).next().is_some() || is_published && !world.truth.is_racing;
+    ensure(world.role.is_none() || is_deleted || !is_held, Breach::RoleTakenFromPod)
+}
+
+/// Whether the role may come to trust only these namespaces. A restore can hide where the Secret has been.
+pub fn may_trust_only(world: &World, trusts: &BTreeSet<String>) -> Kept {
+    let Some(role) = &world.role else { return Ok(()) };
+    let is_dropped = |pod: &Pod| {
+        let namespace = PLACES[pod.place].0;
+        role.trusts.contains(namespace) && !trusts.contains(namespace)
+    };
+    ensure(world.truth.was_restored || !role_holders(world).any(is_dropped), Breach::RoleTakenFromPod)
+}
+
+/// `is_hindered` if the pass had every chance to see a hindrance.
+pub fn may_publish_role(world: &World, place: usize, is_hindered: bool) -> Kept {
+    let old = world.cluster.secrets[place].filter(|it| !it.is_by_outsider).map(|it| it.content);
+    let works = old.is_some_and(|old| {
+        matches!(old, Content::Root(_) | Content::Token) || old.key().is_some_and(|key| world.is_alive(key))
+    });
+    let has_spread = world.role.as_ref().is_some_and(|role| world.clock >= role.created + PROPAGATION);
+    ensure(!works || has_spread && !is_hindered, Breach::RolePublishedTooSoon)
+}
+
 pub fn may_delete_secret(world: &World, place: usize) -> Kept {
     let is_deleted = world.cluster.request.as_ref().is_none_or(|request| request.is_deleted);
     let is_used = world.pods.iter().any(|pod| pod.is_protected && pod.place == place);
@@ -117,6 +153,7 @@ pub fn keeps_the_schedule(seen: &Observed, step: &Step) -> Kept {
         Step::CreateKey | Step::Publish(Source::Staged) if policy.paused => {
             ensure(!is_routine(&seen.ledger) || seen.published_key().is_none(), Breach::PauseIgnored)
         }
+        Step::Stop(Some(Wait::Role)) => ensure(seen.pending().revoke.is_none(), Breach::RepairHeldBack),
         Step::Disable(_) => ensure(!policy.paused, Breach::PauseIgnored),
         Step::Stop(Some(Wait::Paused | Wait::Window(_))) => {
             // A routine rotation gives up only keys that it made and never got.
@@ -135,9 +172,9 @@ pub fn is_steady(world: &World) -> Kept {
     ensure(cluster.ledger.is_none(), Breach::Leak)?;
     let is_missed = world.truth.must_go.iter().any(|key| world.is_alive(*key));
     ensure(!is_missed || world.truth.is_forgotten, Breach::RevocationMissed)?;
-    if cluster.request.is_none() {
-        return no_identity;
-    }
+    let wants_role = cluster.request.is_some() && world.mode == Mode::Federate;
+    ensure(wants_role || world.role.is_none() || world.truth.is_role_forgotten, Breach::Leak)?;
+    let Some(request) = &cluster.request else { return no_identity };
     let content = |secret: Secret| match secret.content {
         // Whoever spoils a key and forges the annotation to match has only their own pods to blame. It still rotates.
         Content::Mangled(key) if secret.described.is_some() => Content::Key(key),
@@ -155,6 +192,11 @@ pub fn is_steady(world: &World) -> Kept {
             no_identity
         }
         (Some(Content::Token), Mode::Token) => no_identity,
+        (Some(Content::Role), Mode::Federate) => {
+            let trusts = BTreeSet::from([place(request.target).namespace]);
+            let is_current = |role: &Role| role.spec == request.spec && role.trusts == trusts;
+            ensure(world.role.as_ref().is_some_and(is_current), Breach::RoleOutOfDate).and(no_identity)
+        }
         _ => Err(Breach::NeverSteady),
     }
 }

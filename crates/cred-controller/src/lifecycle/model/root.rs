@@ -196,6 +196,7 @@ impl World {
             rules: KeyRules { limit: self.limit, ..RULES },
             has_identity: true,
             has_application: false,
+            role: Default::default(),
             secret: target(self.root.0, &self.ledger),
             is_hand_made: false,
             others: Vec::new(),

@@ -105,9 +105,10 @@ impl Search {
         Err(Breach::NeverSteady)
     }
 
-    /// Events stop, the admin gives Keyturn a root, a mode and all the time to work in, and pods are replaced in good time.
+    /// Events stop, the admin gives Keyturn a root, a mode and all the time to work in, and pods are mended and
+    /// replaced in good time.
     fn calm_down(&mut self, mut world: World) -> Result<(), Breach> {
-        (world.root, world.past) = (Root::MayMint, None);
+        (world.root, world.past, world.hindrance) = (Root::MayMint, None, None);
         (world.is_paused, world.has_window) = (false, false);
         if world.mode == Mode::Manual {
             world.mode = Mode::Mint;

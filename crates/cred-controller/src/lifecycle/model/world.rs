@@ -46,6 +46,8 @@ pub enum Content {
     /// One value of the root.
     Root(u8),
     Token,
+    /// The name of the request's own role.
+    Role,
     Junk,
 }
 
@@ -69,6 +71,8 @@ pub struct Secret {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Request {
     pub target: usize,
+    /// One version of the permissions that it asks for.
+    pub spec: u8,
     pub orders: Orders,
     /// With the finalizer.
     pub note: Option<Note>,
@@ -81,6 +85,7 @@ pub struct Status {
     /// It was served as its spec is now.
     pub is_current: bool,
     pub names_identity: bool,
+    pub names_role: bool,
     pub copied: Option<usize>,
 }
 
@@ -98,6 +103,7 @@ pub enum Mode {
     Probe,
     Mint,
     Passthrough,
+    Federate,
     Token,
     Manual,
 }
@@ -107,6 +113,21 @@ pub enum Root {
     MayMint,
     MayNotMint,
     Missing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Role {
+    pub created: i64,
+    pub spec: u8,
+    /// The namespaces whose pods can assume it.
+    pub trusts: BTreeSet<String>,
+}
+
+/// Why a role would be of no use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Hindrance {
+    UnfitConsumer,
+    BrokenIssuer,
 }
 
 /// It read its Secret when it started.
@@ -128,6 +149,8 @@ pub struct Pass {
     pub seen: Observed,
     /// The mode, the root and its value, as they were when the pass began.
     pub settings: (Mode, Root, u8),
+    /// There has been a hindrance ever since the pass began.
+    pub is_hindered: bool,
 }
 
 /// What the checker knows and the controller does not.
@@ -152,6 +175,8 @@ pub struct Truth {
     pub was_restored: bool,
     /// The request was restored from before its identity was made. Only minting again finds that.
     pub is_forgotten: bool,
+    /// The same for its role.
+    pub is_role_forgotten: bool,
     /// An outsider has written a Secret, or named another in the request, since this pass began.
     pub is_racing: bool,
 }
@@ -175,6 +200,8 @@ pub struct World {
     /// The root may disable keys and read their last use.
     pub has_extras: bool,
     pub next_key: u8,
+    pub role: Option<Role>,
+    pub hindrance: Option<Hindrance>,
     pub pods: Vec<Pod>,
     pub pass: Option<Pass>,
     /// `None` for a leader that has not seen the request yet.
@@ -198,6 +225,8 @@ impl World {
             last_uses: BTreeMap::new(),
             has_extras: true,
             next_key: 0,
+            role: None,
+            hindrance: None,
             pods: Vec::new(),
             pass: None,
             memory: None,

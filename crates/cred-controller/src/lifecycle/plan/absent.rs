@@ -6,10 +6,11 @@ use keyturn_rules::ledger::{Item, Ledger};
 use keyturn_rules::note::Note;
 
 use super::flow::{Flow, known, save, step_if, wait_if};
+use super::role;
 use crate::lifecycle::observed::Observed;
 use crate::lifecycle::step::{Step, Wait};
 
-/// Takes back the identity, then the Secrets, and last the finalizer.
+/// Takes back the identity and the role, then the Secrets, and last the finalizer.
 pub fn plan(seen: &Observed) -> Flow {
     if !seen.is_deleted {
         return without_secret(seen);
@@ -17,6 +18,9 @@ pub fn plan(seen: &Observed) -> Flow {
     if seen.has_identity {
         wait_if(!seen.has_root, Wait::Root)?;
         remove_identity(seen)?;
+    }
+    if seen.role.exists {
+        role::remove(seen)?;
     }
     step_if(seen.has_application && seen.has_root, Step::Retire(Item::Application))?;
     let mut secrets =
@@ -39,7 +43,11 @@ pub fn without_secret(seen: &Observed) -> Flow {
     if seen.has_identity {
         remove_identity(seen)?;
     }
-    step_if(seen.note.minted, Step::Note(Note { minted: false, ..seen.note.clone() }))?;
+    if seen.role.exists {
+        role::remove(seen)?;
+    }
+    let note = Note { minted: false, role: None, ..seen.note.clone() };
+    step_if(note != seen.note, Step::Note(note))?;
     save(seen, Ledger::default())
 }
 

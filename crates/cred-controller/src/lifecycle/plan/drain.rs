@@ -37,9 +37,10 @@ pub fn first_due<'a>(
     }
     entries.retain(|entry| entry.when.is_draining());
     // A lost key has the fewest holders, so its wait is the one to tell of. Trouble in the cloud must not keep a
-    // former Secret.
-    entries
-        .sort_by_key(|entry| (!matches!(entry.when, When::Lost(_)), !matches!(entry.item, Item::Secret(_))));
+    // former Secret, nor trouble with a role an old key.
+    entries.sort_by_key(|Entry { item, when }| {
+        (!matches!(when, When::Lost(_)), !matches!(item, Item::Secret(_)), *item == Item::Role)
+    });
     let mut waiting = None;
     for entry in entries {
         match remaining(seen, entry)? {

@@ -9,7 +9,7 @@ use keyturn_rules::note::Orders;
 use super::flow::{
     Flow, answer, answer_revocation, before_publishing, known, save, step_if, wait_if, writable,
 };
-use super::{disable, drain, formers, hold, keys};
+use super::{disable, drain, formers, hold, keys, role};
 use crate::lifecycle::memory::{KEY_LAG, is_within};
 use crate::lifecycle::observed::{Held, Observed};
 use crate::lifecycle::step::{Source, Step, Wait};
@@ -131,6 +131,9 @@ fn retire<'a>(seen: &Observed, entries: impl IntoIterator<Item = &'a Entry>) -> 
         key.into_iter().try_for_each(|key| disable::until_idle(seen, key, Wait::Consumers))?;
         verify(seen, published)?;
         key.into_iter().try_for_each(|key| disable::disable(seen, key))?;
+    } else if *item == Item::Role {
+        verify(seen, published)?;
+        return role::remove(seen);
     }
     Break(Step::Retire(item.clone()))
 }

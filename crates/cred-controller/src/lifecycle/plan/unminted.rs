@@ -1,4 +1,4 @@
-//! A request whose Secret should hold the root or the token form. What was minted for it before is retired.
+//! A request whose Secret should hold the root or a token form. What was minted for it before is retired.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -6,7 +6,7 @@ use keyturn_clouds::CloudKey;
 use keyturn_rules::ledger::{Entry, Item, Ledger, Reason, When};
 
 use super::flow::{Flow, answer_revocation, before_publishing, known, save, step_if, wait_if};
-use super::{absent, disable, drain, formers, hold};
+use super::{absent, disable, drain, formers, hold, role};
 use crate::lifecycle::observed::Observed;
 use crate::lifecycle::step::{Source, Step, Wait};
 
@@ -48,6 +48,20 @@ pub fn plan(seen: &Observed) -> Flow {
     drain::first_due(seen, entries, Wait::Consumers)?.map_or(Continue(()), |entry| retire(seen, entry))
 }
 
+/// While the role is of no use, nothing is replaced, and only what a person has given up is taken away.
+pub fn without_role(seen: &Observed) -> Flow {
+    let is_published = seen.is_in_order();
+    save(seen, reckon(seen, is_published))?;
+    answer_revocation(seen)?;
+    let is_lost = !seen.secret.as_ref().is_some_and(|secret| secret.has_credential);
+    if is_lost && seen.role.is_recorded && !seen.is_edited {
+        before_publishing(seen)?;
+        return Break(Step::Publish(Source::Unminted));
+    }
+    let mut revoked = seen.ledger.retiring.iter().filter(|entry| matches!(entry.when, When::Revoked(_)));
+    revoked.try_for_each(|entry| retire(seen, entry))
+}
+
 fn reckon(seen: &Observed, is_published: bool) -> Ledger {
     let mut next = formers::enter(seen);
     let is_given_up = formers::is_given_up(seen, &next) || seen.pending().revoke.is_some();
@@ -75,7 +89,9 @@ fn reckon(seen: &Observed, is_published: bool) -> Ledger {
 
 fn retire(seen: &Observed, Entry { item, when }: &Entry) -> Flow {
     wait_if(!seen.has_root && !matches!(item, Item::Secret(_)), Wait::Root)?;
-    if *item != Item::Identity {
+    if *item == Item::Role {
+        return role::remove(seen);
+    } else if *item != Item::Identity {
         return Break(Step::Retire(item.clone()));
     }
     let (keys, mut next) = (found_keys(seen)?, seen.ledger.clone());
