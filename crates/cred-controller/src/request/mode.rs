@@ -109,7 +109,7 @@ impl Chooser<'_> {
         let history = History {
             may_have_minted: history.may_have_minted && has_key && !self.holds_a_root(),
             was_copied: !is_token && (is_shown_as_copy || is_noted_as_copy),
-            has_root_already: request.was_served() && self.holds_a_root(),
+            has_root_already: request.is_provisioned() && self.holds_a_root(),
             needs_consent: !self.cx.shell.homes().contains(request.metadata.namespace()),
             ..history
         };
