@@ -146,6 +146,10 @@ pub trait Platform: Send + Sync {
         None
     }
 
+    fn roles(&self) -> Option<&dyn Roles> {
+        None
+    }
+
     fn own_keys(&self) -> Option<&dyn OwnKeys> {
         None
     }
@@ -338,4 +342,69 @@ pub trait Minter: Send + Sync {
 
     /// Deletes the identity with its keys. One that is gone is success; another owner's is [`Cause::Taken`].
     async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()>;
+}
+
+/// Whose tokens a role accepts, apart from the names of the ServiceAccounts, which its request has.
+#[derive(Clone, Copy, Debug)]
+pub struct Trust<'a> {
+    /// The cloud's names for the cluster's issuer, and for its former ones while their tokens are in use.
+    pub providers: &'a [String],
+    pub audience: &'a str,
+    /// The namespaces of the request's former Secrets, whose pods may still use the role.
+    pub former_namespaces: &'a [String],
+}
+
+/// A role that grants what its request asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Role {
+    pub arn: String,
+    pub created: Option<Timestamp>,
+    /// This call made it, or wrote its trust, policy or boundary. Not all of the cloud's servers know that yet.
+    pub is_changed: bool,
+    /// The fields of `providerStatus` that describe it.
+    pub status: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Converged {
+    InOrder(Role),
+    /// Nothing was written. The request's role has this name, or is to get it.
+    Elsewhere(String),
+}
+
+/// A role for each request, which its ServiceAccounts assume with their tokens. [`Identity::name`] names the role.
+#[async_trait]
+pub trait Roles: Send + Sync {
+    /// The first name to try. It is the same every time.
+    fn derive_name(&self, request: &CredentialsRequest) -> Result<String>;
+
+    /// The name in `providerStatus`.
+    fn recorded_name(&self, request: &CredentialsRequest) -> Option<String>;
+
+    /// Finds what keeps the request from having a role, with no call.
+    fn check(&self, request: &CredentialsRequest) -> Result<()>;
+
+    /// The target's data.
+    fn secret(&self, request: &CredentialsRequest, arn: &str) -> Result<Data>;
+
+    /// The role that a target's data names.
+    fn arn_in(&self, data: &Data) -> Option<String>;
+
+    /// Creates the role or mends it, and makes no write if it is in order. Another owner's is [`Cause::Taken`].
+    ///
+    /// It writes to no other role than the named one, so a caller that notes the name first cannot lose a role.
+    /// It creates one only under a name that derives from the request, so nobody gains by forging the name.
+    async fn converge(&self, root: &Data, identity: Identity<'_>, trust: Trust<'_>) -> Result<Converged>;
+
+    /// Deletes the role. It is success if the request has none of this name: another owner's is left as it is.
+    async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()>;
+
+    /// Exchanges the token as the workload would.
+    async fn exchange(&self, arn: &str, token: &str) -> Result<()>;
+
+    /// What a role carries to say that it is this request's.
+    fn mark(&self, request: &CredentialsRequest) -> String;
+
+    /// The names of this cluster's roles, apart from the `claimed` ones, each with its [`Self::mark`].
+    async fn unclaimed(&self, root: &Data, claimed: &BTreeSet<String>) -> Result<BTreeMap<String, String>>;
 }

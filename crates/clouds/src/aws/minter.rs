@@ -65,18 +65,13 @@ impl Aws {
     }
 
     fn missing_tags(&self, identity: Identity<'_>, user: &User) -> Result<Tags> {
-        let mut tags = tags::wanted(&self.cluster, identity.request, &self.owner(identity, user)?);
-        let present = tags_of(user);
-        tags.retain(|key, value| present.get(key) != Some(value));
-        Ok(tags)
+        let wanted = tags::wanted(&self.cluster, identity.request, &self.owner(identity, user)?);
+        Ok(tags::missing(wanted, &tags_of(user)))
     }
 
     fn dropped_tags(&self, identity: Identity<'_>, user: &User) -> Vec<String> {
-        let mut keys: Vec<String> =
-            noted_tags(identity).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let (wanted, present) = (tags::wanted(&self.cluster, identity.request, &Owner::Us), tags_of(user));
-        keys.retain(|key| present.contains_key(key) && !wanted.contains_key(key));
-        keys
+        let wanted = tags::wanted(&self.cluster, identity.request, &Owner::Us);
+        tags::dropped(noted_tags(identity), &wanted, &tags_of(user))
     }
 
     /// The user, and whether it is new.
@@ -193,9 +188,7 @@ impl Minter for Aws {
             }
             return Err(failure);
         }
-        let tags: Vec<&str> = self.settings().resource_tags.iter().map(|tag| tag.key.as_str()).collect();
-        let tags = (!tags.is_empty()).then(|| json!(tags).to_string());
-        Ok(Granted { created, ..granted(identity, keys, document, tags) })
+        Ok(Granted { created, ..granted(identity, keys, document, tags::to_note(&self.cluster)) })
     }
 
     async fn inspect(&self, read_only: &Data, identity: Identity<'_>) -> Result<Option<Granted>> {

@@ -3,11 +3,13 @@
 mod caller;
 mod context;
 mod endpoints;
+mod entity;
 mod formats;
 mod forms;
 mod minter;
 mod own_keys;
 mod probe;
+mod roles;
 mod root;
 #[cfg(test)]
 mod scripted_tests;
@@ -25,8 +27,7 @@ use keyturn_rules::secret::Data;
 pub use self::context::Aws;
 use self::forms::POLICY_ANNOTATION;
 use self::root::RootKey;
-use self::send::send;
-use crate::traits::{Accepted, Annotations, Format, Minter, OwnKeys, Platform, Tokens, Verdict};
+use crate::traits::{Accepted, Annotations, Format, Minter, OwnKeys, Platform, Roles, Tokens, Verdict};
 
 #[async_trait]
 impl Platform for Aws {
@@ -78,6 +79,10 @@ impl Platform for Aws {
         Some(self)
     }
 
+    fn roles(&self) -> Option<&dyn Roles> {
+        Some(self)
+    }
+
     fn own_keys(&self) -> Option<&dyn OwnKeys> {
         Some(self)
     }
@@ -103,10 +108,8 @@ impl Tokens for Aws {
     }
 
     async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
-        let (sts, role) = (self.sts(None)?, Spec::of(request)?.role_arn);
-        let assume = sts.assume_role_with_web_identity().role_arn(role.trim()).web_identity_token(token);
-        let assume = assume.role_session_name("keyturn-token-check").duration_seconds(900);
-        send!(self.calls, "sts:AssumeRoleWithWebIdentity", assume.clone()).map(drop)
+        let role = Spec::of(request)?.role_arn;
+        Roles::exchange(self, role.trim(), token).await
     }
 }
 

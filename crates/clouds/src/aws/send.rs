@@ -17,6 +17,22 @@ macro_rules! send {
 }
 pub(super) use send;
 
+/// Like [`send`], and collects this field of every page.
+macro_rules! list {
+    ($calls:expr, $operation:literal, $builder:expr, $field:ident) => {{
+        let (mut items, mut marker) = (Vec::new(), None::<String>);
+        loop {
+            let page = $crate::aws::send::send!($calls, $operation, $builder.set_marker(marker.clone()))?;
+            items.extend_from_slice(page.$field());
+            marker = page.marker.filter(|_| page.is_truncated);
+            if marker.is_none() {
+                break items;
+            }
+        }
+    }};
+}
+pub(super) use list;
+
 pub fn explain<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E>) -> Failure {
     if let Some(answer) = error.raw_response() {
         let pause = answer.headers().get("retry-after").and_then(|seconds| seconds.parse().ok());
@@ -67,13 +83,13 @@ fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32
     cause.because(if text.is_empty() { code } else { format!("{text} ({code})") })
 }
 
-/// What keeps a user from being deleted.
+/// What keeps a user or a role from being deleted.
 enum Attachment {
     LoginProfile,
     MfaDevice,
     Certificate,
     /// Keyturn removes these itself.
-    KeyPolicyOrGroup,
+    Removable,
     /// AWS calls SSH keys and service-specific credentials only "referenced objects".
     Unnamed,
 }
@@ -84,8 +100,11 @@ impl Attachment {
             text if text.contains("login profile") => Self::LoginProfile,
             text if text.contains("mfa") || text.contains("tokens") => Self::MfaDevice,
             text if text.contains("certificate") => Self::Certificate,
-            text if ["access key", "polic", "group"].iter().any(|it| text.contains(it)) => {
-                Self::KeyPolicyOrGroup
+            text if ["access key", "polic", "group", "instance profile"]
+                .iter()
+                .any(|it| text.contains(it)) =>
+            {
+                Self::Removable
             }
             _ => Self::Unnamed,
         }
@@ -96,7 +115,7 @@ impl Attachment {
             Self::LoginProfile => "Remove its console password with aws iam delete-login-profile",
             Self::MfaDevice => "Remove its MFA devices with aws iam deactivate-mfa-device",
             Self::Certificate => "Remove its signing certificates with aws iam delete-signing-certificate",
-            Self::KeyPolicyOrGroup => "",
+            Self::Removable => "",
             Self::Unnamed => {
                 "Remove its SSH keys with aws iam delete-ssh-public-key, and its service-specific credentials with aws \
                  iam delete-service-specific-credential"
@@ -154,6 +173,7 @@ mod tests {
             ("delete certificates", "delete-signing-certificate"),
             ("remove referenced objects", "delete-ssh-public-key"),
             ("remove referenced objects", "delete-service-specific-credential"),
+            ("remove roles from instance profile", "profile first. (DeleteConflict)"),
             ("detach all policies", "policies first. (DeleteConflict)"),
         ] {
             let message = format!("Cannot delete entity, must {wording} first.");

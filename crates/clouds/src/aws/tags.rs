@@ -1,15 +1,16 @@
-//! The tags of a minted user, and whose user they say it is.
+//! The tags of a minted user, whose user they say it is, and what a role's tags have in common with them.
 
 use std::collections::BTreeMap;
 
 use keyturn_common::api::request::CredentialsRequest;
+use serde_json::json;
 
 use crate::naming;
 use crate::owner::Owner;
 use crate::traits::Cluster;
 
-const CLUSTER: &str = "keyturn.dev/cluster";
-const REQUEST: &str = "keyturn.dev/request";
+pub const CLUSTER: &str = "keyturn.dev/cluster";
+pub const REQUEST: &str = "keyturn.dev/request";
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -20,16 +21,45 @@ fn go_mark(cluster: &Cluster) -> (String, String) {
     }
 }
 
+/// The tags that the admin wants on all that the cluster makes.
+pub fn of_cluster(cluster: &Cluster) -> Tags {
+    let listed = cluster.infrastructure.platform_status.aws.resource_tags.iter();
+    listed.map(|tag| (tag.key.clone(), tag.value.clone())).collect()
+}
+
+/// Their keys as JSON text, which `providerStatus` keeps so that a tag can be removed when it is dropped.
+pub fn to_note(cluster: &Cluster) -> Option<String> {
+    let listed = cluster.infrastructure.platform_status.aws.resource_tags.iter();
+    let keys: Vec<&str> = listed.map(|tag| tag.key.as_str()).collect();
+    (!keys.is_empty()).then(|| json!(keys).to_string())
+}
+
+/// The keys, of those that [`to_note`] gave earlier, that are still present and no longer wanted.
+pub fn dropped(noted: Option<String>, wanted: &Tags, present: &Tags) -> Vec<String> {
+    let mut keys: Vec<String> = noted.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+    keys.retain(|key| present.contains_key(key) && !wanted.contains_key(key));
+    keys
+}
+
+pub fn missing(mut wanted: Tags, present: &Tags) -> Tags {
+    wanted.retain(|key, value| present.get(key) != Some(value));
+    wanted
+}
+
+pub fn request_mark(request: &CredentialsRequest) -> String {
+    naming::request_mark(request, 256)
+}
+
+pub fn marks(cluster: &Cluster, request: &CredentialsRequest) -> [(String, String); 2] {
+    [(CLUSTER.into(), cluster.uid.clone()), (REQUEST.into(), request_mark(request))]
+}
+
 /// The Go operator's tags, and ours unless the user is one that it made.
 pub fn wanted(cluster: &Cluster, request: &CredentialsRequest, owner: &Owner) -> Tags {
-    let listed = cluster.infrastructure.platform_status.aws.resource_tags.iter();
-    let mut tags: Tags =
-        listed.map(|tag| (tag.key.clone(), tag.value.clone())).chain([go_mark(cluster)]).collect();
+    let mut tags = of_cluster(cluster);
+    tags.extend([go_mark(cluster)]);
     if *owner != Owner::GoOperator {
-        tags.extend([
-            (CLUSTER.into(), cluster.uid.clone()),
-            (REQUEST.into(), naming::request_mark(request, 256)),
-        ]);
+        tags.extend(marks(cluster, request));
     }
     tags
 }
@@ -42,7 +72,7 @@ pub fn is_of_cluster(cluster: &Cluster, tags: &Tags) -> bool {
 
 pub fn owner(cluster: &Cluster, request: &CredentialsRequest, tags: &Tags) -> Owner {
     let (key, value) = go_mark(cluster);
-    let ours = (cluster.uid.as_str(), &*naming::request_mark(request, 256));
+    let ours = (cluster.uid.as_str(), &*request_mark(request));
     let mark = |name| tags.get(name).map(String::as_str);
     match (mark(CLUSTER), mark(REQUEST)) {
         (Some(uid), Some(request)) => Owner::of_marks((uid, request), ours),

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use aws_sdk_iam::types::{StatusType, Tag, User};
+use aws_sdk_iam::types::{StatusType, User};
 use jiff::Timestamp;
 use keyturn_rules::failure::{Cause, Failure, Result, Tolerate};
 use keyturn_rules::secret::Data;
-use serde_json::Value;
 
 use super::context::Iam;
+use super::entity::{self, gone, sdk_tags};
 use super::forms;
-use super::send::send;
+use super::send::{list, send};
 use super::tags::Tags;
 use crate::traits::{CloudKey, KeyUse};
 
@@ -27,30 +27,18 @@ macro_rules! call {
 }
 
 /// Collects a field of every page of a listing about the user.
-macro_rules! list {
-    ($user:expr, $operation:literal, $builder:ident, $field:ident) => {{
-        let (mut items, mut marker) = (Vec::new(), None::<String>);
-        loop {
-            let page = call!($user, $operation, $builder().set_marker(marker.clone()))?;
-            items.extend_from_slice(page.$field());
-            marker = page.marker.filter(|_| page.is_truncated);
-            if marker.is_none() {
-                break items;
-            }
-        }
-    }};
+macro_rules! list_of {
+    ($user:expr, $operation:literal, $builder:ident, $field:ident) => {
+        list!($user.iam.calls, $operation, $user.iam.client.$builder().user_name($user.name), $field)
+    };
 }
 
 pub fn tags_of(user: &User) -> Tags {
-    user.tags().iter().map(|tag| (tag.key.clone(), tag.value.clone())).collect()
+    entity::tags_in(user.tags())
 }
 
 pub fn boundary_of(user: &User) -> Option<&str> {
     user.permissions_boundary()?.permissions_boundary_arn()
-}
-
-fn sdk_tags(tags: &Tags) -> Option<Vec<Tag>> {
-    tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build().ok()).collect()
 }
 
 pub async fn last_use(iam: &Iam, id: &str) -> Result<Option<KeyUse>> {
@@ -79,18 +67,13 @@ impl UserCalls<'_> {
         Ok(created.unless(Cause::AlreadyExists)?.and_then(|answer| answer.user))
     }
 
-    /// A refusal is the policy's, so the user keeps its earlier grant and its keys can still be replaced.
     pub async fn set_boundary(&self, arn: &str) -> Result<()> {
         let put = call!(
             self,
             "iam:PutUserPermissionsBoundary",
             put_user_permissions_boundary().permissions_boundary(arn)
         );
-        put.map(drop).map_err(|failure| match failure.cause {
-            Cause::Denied | Cause::NotFound | Cause::Invalid | Cause::Other => Cause::PolicyDenied
-                .because(format!("cannot set the CredentialsPolicy's permissions boundary {arn}: {failure}")),
-            _ => failure,
-        })
+        put.map(drop).map_err(|failure| entity::boundary_refused(failure, arn))
     }
 
     pub async fn tag(&self, tags: &Tags) -> Result<()> {
@@ -103,26 +86,18 @@ impl UserCalls<'_> {
 
     pub async fn has_policy(&self, policy: &str, document: &str) -> Result<bool> {
         let answer = call!(self, "iam:GetUserPolicy", get_user_policy().policy_name(policy));
-        let Some(answer) = answer.unless(Cause::NotFound)? else { return Ok(false) };
-        let stored = percent_encoding::percent_decode_str(&answer.policy_document).decode_utf8_lossy();
-        let read = |text: &str| serde_json::from_str::<Value>(text).ok();
-        Ok(stored == document || read(&stored).is_some_and(|stored| Some(stored) == read(document)))
+        Ok(answer
+            .unless(Cause::NotFound)?
+            .is_some_and(|it| entity::is_document(&it.policy_document, document)))
     }
 
-    /// AWS is the judge of a policy, its size included.
     pub async fn put_policy(&self, policy: &str, document: &str) -> Result<()> {
         let put =
             call!(self, "iam:PutUserPolicy", put_user_policy().policy_name(policy).policy_document(document));
         put.map(drop).map_err(|failure| match failure.cause {
-            Cause::Invalid => failure.during("AWS rejected the policy made from spec.providerSpec.statementEntries"),
-            Cause::OverLimit => Cause::Invalid.because(format!(
-                "the policy made from spec.providerSpec.statementEntries is too large at {} bytes; use wildcards or \
-                 split the request: {failure}",
-                document.len()
-            )),
             // It has just been made or seen.
             Cause::NotFound => self.unseen(),
-            _ => failure,
+            _ => entity::policy_refused(failure, document),
         })
     }
 
@@ -132,7 +107,7 @@ impl UserCalls<'_> {
     }
 
     pub async fn keys(&self) -> Result<Vec<CloudKey>> {
-        let keys = list!(self, "iam:ListAccessKeys", list_access_keys, access_key_metadata);
+        let keys = list_of!(self, "iam:ListAccessKeys", list_access_keys, access_key_metadata);
         let keys = keys.into_iter().map(|key| CloudKey {
             active: key.status == Some(StatusType::Active),
             created: key.create_date.and_then(|date| Timestamp::from_second(date.secs()).ok()),
@@ -187,23 +162,19 @@ impl UserCalls<'_> {
     }
 
     async fn detach_all(&self) -> Result<()> {
-        for policy in list!(self, "iam:ListUserPolicies", list_user_policies, policy_names) {
+        for policy in list_of!(self, "iam:ListUserPolicies", list_user_policies, policy_names) {
             self.delete_policy(&policy).await?;
         }
         for policy in
-            list!(self, "iam:ListAttachedUserPolicies", list_attached_user_policies, attached_policies)
+            list_of!(self, "iam:ListAttachedUserPolicies", list_attached_user_policies, attached_policies)
         {
             let arn = policy.policy_arn().unwrap_or_default();
             gone(call!(self, "iam:DetachUserPolicy", detach_user_policy().policy_arn(arn)))?;
         }
-        for group in list!(self, "iam:ListGroupsForUser", list_groups_for_user, groups) {
+        for group in list_of!(self, "iam:ListGroupsForUser", list_groups_for_user, groups) {
             let name = group.group_name();
             gone(call!(self, "iam:RemoveUserFromGroup", remove_user_from_group().group_name(name)))?;
         }
         Ok(())
     }
-}
-
-fn gone<T>(result: Result<T>) -> Result<()> {
-    result.unless(Cause::NotFound).map(drop)
 }

@@ -89,7 +89,7 @@ impl Spec {
         Self::of(request).map(drop)
     }
 
-    /// Names the faults for which AWS says only that the policy has a syntax error. They matter only to a minted user.
+    /// Names the faults for which AWS says only that the policy has a syntax error. They matter only to what we make.
     pub fn check_statements(&self) -> Result<()> {
         let is_blank = |list: &[String]| list.iter().all(String::is_empty);
         for (index, statement) in self.statements.iter().enumerate() {
@@ -114,14 +114,22 @@ impl Spec {
             resource: OneOrMany::One(user_arn.into()),
             ..Default::default()
         };
-        let statements: Vec<&Statement> = self.statements.iter().chain([&own]).collect();
-        let statements = serde_json::to_string(&statements).unwrap_or_default();
-        let mut document = format!(r#"{{"Version":"2012-10-17","Statement":{statements}}}"#);
-        for special in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
-            document = document.replace(special, &format!("\\u{:04x}", special as u32));
-        }
-        document
+        document(self.statements.iter().chain([&own]).collect())
     }
+
+    /// `None` if there is no statement, since IAM takes no empty policy.
+    pub fn role_policy(&self) -> Option<String> {
+        (!self.statements.is_empty()).then(|| document(self.statements.iter().collect()))
+    }
+}
+
+fn document(statements: Vec<&Statement>) -> String {
+    let statements = serde_json::to_string(&statements).unwrap_or_default();
+    let mut document = format!(r#"{{"Version":"2012-10-17","Statement":{statements}}}"#);
+    for special in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
+        document = document.replace(special, &format!("\\u{:04x}", special as u32));
+    }
+    document
 }
 
 fn is_unsupported(field: &str) -> bool {

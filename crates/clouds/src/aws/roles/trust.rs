@@ -1,0 +1,150 @@
+//! A role's trust policy: exactly the request's ServiceAccounts, with exactly one audience.
+
+use std::collections::BTreeSet;
+
+use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::{key, text};
+use keyturn_rules::failure::{Cause, Result};
+use serde_json::{Value, json};
+
+use crate::traits::Trust;
+
+/// A name that Kubernetes allows has no character that means something in a policy.
+pub fn check_accounts(request: &CredentialsRequest) -> Result<()> {
+    let names = &request.spec.service_account_names;
+    if names.is_empty() {
+        return Err(Cause::Invalid.because(
+            "a role needs spec.serviceAccountNames; list the ServiceAccounts of the pods that use the Secret",
+        ));
+    }
+    match names.iter().find(|name| !key::is_subdomain(name)) {
+        Some(name) => Err(Cause::Invalid.because(format!(
+            "spec.serviceAccountNames has the invalid name {}; give each ServiceAccount's own name, with no \
+             namespace and no wildcard",
+            text::quoted(name)
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub fn document(request: &CredentialsRequest, trust: Trust<'_>) -> Result<Value> {
+    check_accounts(request)?;
+    // IAM would read `${` as the start of a variable. A `*` is plain text to StringEquals.
+    if trust.audience.is_empty() || trust.audience.contains("${") {
+        return Err(Cause::Blocked.because("--token-audience must not be empty or contain ${"));
+    }
+    let (target, mut subjects) = (request.target(), BTreeSet::new());
+    for namespace in trust.former_namespaces.iter().chain([&target.namespace]) {
+        if !key::is_label(namespace) {
+            return Err(
+                Cause::Invalid.because(format!("{} cannot name a namespace", text::quoted(namespace)))
+            );
+        }
+        let names = request.spec.service_account_names.iter();
+        subjects.extend(names.map(|name| format!("system:serviceaccount:{namespace}:{name}")));
+    }
+    // All conditions of a statement must hold, and their keys name the issuer. So each issuer needs its own.
+    let statement = |provider: &String| {
+        let (_, issuer) = provider.split_once(":oidc-provider/")?;
+        let (audience, subject) = (format!("{issuer}:aud"), format!("{issuer}:sub"));
+        Some(json!({
+            "Effect": "Allow",
+            "Principal": {"Federated": provider},
+            "Action": "sts:AssumeRoleWithWebIdentity",
+            "Condition": {"StringEquals": {audience: trust.audience, subject: subjects}},
+        }))
+    };
+    match trust.providers.iter().map(statement).collect::<Option<Vec<Value>>>() {
+        Some(all) if !all.is_empty() => Ok(json!({"Version": "2012-10-17", "Statement": all})),
+        _ => Err(Cause::Blocked.because("the cluster's issuer has no IAM OIDC provider for a role to trust")),
+    }
+}
+
+/// IAM may give a trust policy back with a list in another order, and with a list of one as a bare value.
+pub fn is_same(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Object(one), Value::Object(other)) => {
+            one.len() == other.len()
+                && one.iter().all(|(key, value)| other.get(key).is_some_and(|it| is_same(value, it)))
+        }
+        (Value::Array(_), _) | (_, Value::Array(_)) => is_within(one, other) && is_within(other, one),
+        _ => one == other,
+    }
+}
+
+fn is_within(some: &Value, all: &Value) -> bool {
+    items(some).iter().all(|item| items(all).iter().any(|it| is_same(item, it)))
+}
+
+/// Whether the policy lets in some token of one of these providers.
+pub fn accepts_any(policy: &Value, providers: &[String]) -> bool {
+    let allowing = items(&policy["Statement"]).iter().filter(|statement| statement["Effect"] == "Allow");
+    let mut named = allowing.flat_map(|statement| items(&statement["Principal"]["Federated"]));
+    named.any(|name| providers.iter().any(|provider| name.as_str() == Some(provider.as_str())))
+}
+
+fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(items) => items,
+        one => std::slice::from_ref(one),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::request;
+
+    const PROVIDER: &str = "arn:aws:iam::1:oidc-provider/new.test/id";
+
+    fn policy(accounts: &[&str], providers: &[&str], audience: &str, formers: &[&str]) -> Result<Value> {
+        let owned = |list: &[&str]| Vec::from_iter(list.iter().map(|it| it.to_string()));
+        let mut request = request("team", "app");
+        request.spec.service_account_names = owned(accounts);
+        let (providers, formers) = (owned(providers), owned(formers));
+        document(&request, Trust { providers: &providers, audience, former_namespaces: &formers })
+    }
+
+    #[test]
+    fn each_issuer_is_trusted_for_the_exact_subjects_and_the_audience() {
+        let former = "arn:aws:iam::1:oidc-provider/old.test";
+        let made = policy(&["web", "web"], &[PROVIDER, former], "sts", &["old"]).unwrap();
+        let subjects = json!(["system:serviceaccount:old:web", "system:serviceaccount:team:web"]);
+        let conditions = [0_usize, 1].map(|index| made["Statement"][index]["Condition"].clone());
+        let expected = [
+            json!({"StringEquals": {"new.test/id:aud": "sts", "new.test/id:sub": subjects}}),
+            json!({"StringEquals": {"old.test:aud": "sts", "old.test:sub": subjects}}),
+        ];
+        assert_eq!(conditions, expected);
+        assert!(
+            accepts_any(&made, &[former.to_owned()]) && !accepts_any(&made, &[format!("{former}/other")])
+        );
+    }
+
+    #[test]
+    fn text_that_could_widen_the_trust_is_refused() {
+        for name in ["*", "${aws:username}", "other:web", "team/web", " web", ""] {
+            let failure = policy(&["web", name], &[PROVIDER], "sts", &[]).unwrap_err();
+            assert!(failure.cause == Cause::Invalid && failure.message.contains("invalid name"), "{failure}");
+        }
+        assert!(policy(&[], &[PROVIDER], "sts", &[]).is_err());
+        assert!(policy(&["web"], &[], "sts", &[]).is_err());
+        assert!(policy(&["web"], &[PROVIDER], "${aws:userid}", &[]).is_err());
+        assert!(policy(&["web"], &[PROVIDER], "sts", &["*"]).is_err());
+    }
+
+    #[test]
+    fn another_spelling_of_a_policy_is_no_drift_and_another_meaning_is() {
+        let ours = json!({"Statement": [{"aud": ["a"], "sub": ["b", "c"]}]});
+        assert!(is_same(&ours, &json!({"Statement": {"sub": ["c", "b"], "aud": "a"}})));
+        for statements in [
+            json!([{"sub": ["b", "c"]}]),
+            json!([{"aud": "a", "sub": "b"}]),
+            json!([{"aud": "a", "sub": ["b", "c", "d"]}]),
+            json!([{"aud": "a", "sub": ["b", "c"]}, {"aud": "a"}]),
+            json!([]),
+        ] {
+            assert!(!is_same(&ours, &json!({"Statement": statements})), "{statements}");
+        }
+    }
+}
