@@ -63,7 +63,7 @@ pub enum Format {
     Velero,
 }
 
-/// `root` is the data of the root Secret as stored, which [`Self::passthrough`] has accepted, or what that returned.
+/// `root` is the data of the root Secret as stored, which [`Self::copy_of`] has accepted, or what that returned.
 #[async_trait]
 pub trait Platform: Send + Sync {
     /// Whether this key of a target Secret is ours in any mode. Such a key is removed when the current form lacks it.
@@ -86,6 +86,16 @@ pub trait Platform: Send + Sync {
 
     /// Checks the root's form, and returns what a target holds in passthrough mode.
     fn passthrough(&self, root: &Data) -> Result<Data>;
+
+    /// Like [`Self::passthrough`], but also accepts a root that holds no credential. That one has no copy.
+    fn copy_of(&self, root: &Data) -> Result<Option<Data>> {
+        self.passthrough(root).map(Some)
+    }
+
+    /// A warning, if the root works only until its temporary credentials expire. It makes no call.
+    fn renewal_fault(&self, _root: &Data) -> Option<String> {
+        None
+    }
 
     /// A sentence for each key or setting of the root that has no effect. It names no value. The root may be malformed.
     fn unused_in_root(&self, _root: &Data) -> Vec<String> {

@@ -65,7 +65,13 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: cloud-token, mountPath: /var/run/secrets/keyturn/serviceaccount, readOnly: true}
       volumes:
         # Outlives the container. A file lock here lets a restarted one resume its Lease at once.
         - name: tmp
           emptyDir: {sizeLimit: 1Mi}
+        # For a root that is a role on AWS. The API server does not accept a token of this audience.
+        - name: cloud-token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: openshift, expirationSeconds: 3600, path: token}

@@ -1,4 +1,4 @@
-//! Whether AWS accepts a key, and whose key it is.
+//! Whether AWS accepts a key or the root's role, and who that is.
 //!
 //! STS tells that with no permission. A private cluster may reach only IAM, which tells it too, even when it denies
 //! the call.
@@ -8,20 +8,61 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use aws_sdk_iam::error::ProvideErrorMetadata;
-use aws_sdk_iam::types::User;
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::secret::Data;
 use tokio::time::Instant;
 
-use super::context::Aws;
+use super::context::{Account, Aws, Caller};
+use super::root::RootKey;
+use super::root_role::RootRole;
 use super::send::{explain, send};
+use super::session::Session;
 
 /// For this long after STS was out of reach, IAM is asked first, so that not every call sits out a timeout.
 const IAM_FIRST_FOR: Duration = Duration::from_secs(300);
 
 impl Aws {
+    /// The root's ARN, if AWS accepts the root. It may be empty, as for [`Self::whoami`].
+    pub async fn check_root(&self, root: &Data) -> Result<String> {
+        match self.session(root)? {
+            Some(session) => self.check_session(&session).await.map(|()| session.role.arn.clone()),
+            None => self.whoami(root).await,
+        }
+    }
+
+    /// A role that cannot be assumed now is accepted for as long as its last session works.
+    async fn check_session(&self, session: &Session) -> Result<()> {
+        let credentials = session.renew().await?;
+        let Some(unrenewed) = session.failure().filter(|failure| !failure.cause.is_passing()) else {
+            return Ok(());
+        };
+        let sts = self.sts_as(Some(credentials))?;
+        match send!(self.calls, "sts:GetCallerIdentity", sts.get_caller_identity()) {
+            Err(failure) if failure.cause == Cause::Refused => Err(unrenewed),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where the root acts. This needs no permission.
+    pub async fn account(&self, root: &Data) -> Result<Arc<Account>> {
+        let ask = async {
+            let arn = match RootRole::of(root)? {
+                Some(role) => role.arn,
+                None => self.whoami(root).await?,
+            };
+            let part = |index: usize| arn.split(':').nth(index).map(str::to_owned);
+            let account = part(1).zip(part(4)).map(|(partition, id)| Account { partition, id });
+            account.ok_or_else(|| {
+                Cause::Other.because("AWS does not say whose key the root is; allow it iam:GetUser on itself")
+            })
+        };
+        self.accounts.get(&root.digest(), |_| true, ask).await
+    }
+
     /// The ARN of whoever has the key. It is empty if IAM accepts the key and does not say whose it is.
     pub async fn whoami(&self, key: &Data) -> Result<String> {
+        // This may be a tenant's data, which must not have Keyturn assume a role.
+        RootKey::of(key)?;
         let is_iam_first = self.sts_missed.lock().is_some_and(|at| at.elapsed() < IAM_FIRST_FOR);
         if is_iam_first {
             return self.ask_iam(key).await.inspect_err(|failure| {
@@ -65,12 +106,26 @@ impl Aws {
         self.calls.call("iam:GetUser", ask).await
     }
 
-    /// The root's own user.
-    pub async fn caller(&self, root: &Data) -> Result<Arc<User>> {
+    pub async fn caller(&self, root: &Data) -> Result<Arc<Caller>> {
         let ask = async {
             let iam = self.iam(root)?;
-            let answer = send!(self.calls, "iam:GetUser", iam.client.get_user())?;
-            answer.user.ok_or_else(|| Cause::Passing.because("iam:GetUser named no user"))
+            let found = match RootRole::of(root)? {
+                Some(own) => {
+                    let answer =
+                        send!(self.calls, "iam:GetRole", iam.client.get_role().role_name(own.name()))?;
+                    answer.role.map(|role| (false, role.arn, role.permissions_boundary))
+                }
+                None => send!(self.calls, "iam:GetUser", iam.client.get_user())?.user.map(|user| {
+                    let is_account_root = user.arn.split(':').nth(4) == Some(user.user_id.as_str());
+                    (is_account_root, user.arn, user.permissions_boundary)
+                }),
+            };
+            let caller = found.map(|(is_account_root, arn, boundary)| Caller {
+                boundary: boundary.and_then(|boundary| boundary.permissions_boundary_arn),
+                is_account_root,
+                arn,
+            });
+            caller.ok_or_else(|| Cause::Passing.because("IAM did not say who the root is"))
         };
         self.callers.get(&root.digest(), |_| true, ask).await
     }

@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_iam::config::retry::RetryConfig;
 use aws_sdk_iam::config::{
     BehaviorVersion, Credentials, IdentityCache, Region, StalledStreamProtectionConfig,
 };
-use aws_sdk_iam::types::User;
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
 };
@@ -25,6 +25,8 @@ use tokio::time::Instant;
 
 use super::endpoints::{Endpoint, Service};
 use super::root::RootKey;
+use super::root_role::RootRole;
+use super::session::Session;
 use crate::calls::Calls;
 use crate::client::{CloudHttp, Effect};
 use crate::memo::Memo;
@@ -33,6 +35,9 @@ use crate::traits::Cluster;
 
 /// Long enough for a burst of requests to share one look at the root's boundary.
 const CALLER_KNOWN_FOR: Duration = Duration::from_secs(30);
+
+/// A key never moves to another account.
+const ACCOUNT_KNOWN_FOR: Duration = Duration::from_secs(3600);
 
 /// Configures either SDK, whose builders are alike but share no trait.
 macro_rules! config {
@@ -57,8 +62,9 @@ macro_rules! config {
 pub struct Aws {
     pub cluster: Cluster,
     pub calls: Calls,
-    /// The root's own user, by the root's digest.
-    pub callers: Memo<User>,
+    /// The root's own user or role, by the root's digest.
+    pub callers: Memo<Caller>,
+    pub accounts: Memo<Account>,
     pub outage: Outage,
     /// When STS was last out of reach while IAM was not.
     pub sts_missed: Mutex<Option<Instant>>,
@@ -67,9 +73,23 @@ pub struct Aws {
     connector: SharedHttpConnector,
     /// The IAM client of the key that was last used, which is nearly always the root.
     last_iam: Mutex<Option<(String, Arc<Iam>)>>,
+    /// One for each role that is the root, or was and still has credentials.
+    sessions: Mutex<Vec<Arc<Session>>>,
 }
 
-/// IAM, as one key.
+/// The root's own user or role.
+pub struct Caller {
+    pub arn: String,
+    pub boundary: Option<String>,
+    pub is_account_root: bool,
+}
+
+pub struct Account {
+    pub partition: String,
+    pub id: String,
+}
+
+/// IAM, as one key or role.
 pub struct Iam {
     pub client: aws_sdk_iam::Client,
     pub calls: Calls,
@@ -93,6 +113,8 @@ impl Aws {
             iam_endpoint: endpoint(Service::Iam),
             sts_endpoint: endpoint(Service::Sts),
             callers: Memo::new(CALLER_KNOWN_FOR),
+            accounts: Memo::new(ACCOUNT_KNOWN_FOR),
+            sessions: Mutex::default(),
             outage: Outage::default(),
             sts_missed: Mutex::default(),
             last_iam: Mutex::default(),
@@ -111,17 +133,46 @@ impl Aws {
         if let Some((_, iam)) = last.as_ref().filter(|(of, _)| *of == digest) {
             return Ok(iam.clone());
         }
-        let client = config!(aws_sdk_iam, self, self.iam_endpoint, Some(credentials(key)?));
+        let provider = match self.session(key)? {
+            Some(session) => SharedCredentialsProvider::from(session as Arc<dyn ProvideCredentials>),
+            None => SharedCredentialsProvider::new(of_key(key)?),
+        };
+        let client = config!(aws_sdk_iam, self, self.iam_endpoint, Some(provider));
         Ok(last.insert((digest, Arc::new(Iam { client, calls: self.calls.clone() }))).1.clone())
     }
 
     /// Without a key, calls are unsigned.
     pub fn sts(&self, key: Option<&Data>) -> Result<aws_sdk_sts::Client> {
-        Ok(config!(aws_sdk_sts, self, self.sts_endpoint, key.map(credentials).transpose()?))
+        self.sts_as(key.map(of_key).transpose()?)
+    }
+
+    pub fn sts_as(&self, credentials: Option<Credentials>) -> Result<aws_sdk_sts::Client> {
+        Ok(config!(aws_sdk_sts, self, self.sts_endpoint, credentials))
+    }
+
+    /// What signs one call as the root.
+    pub async fn credentials(&self, root: &Data) -> Result<Credentials> {
+        match self.session(root)? {
+            Some(session) => session.credentials().await,
+            None => of_key(root),
+        }
+    }
+
+    /// `None` if the root is a key.
+    pub fn session(&self, root: &Data) -> Result<Option<Arc<Session>>> {
+        let Some(role) = RootRole::of(root)? else { return Ok(None) };
+        let mut sessions = self.sessions.lock();
+        if let Some(session) = sessions.iter().find(|session| session.role == role) {
+            return Ok(Some(session.clone()));
+        }
+        sessions.retain(|session| session.ends().is_some() || Arc::strong_count(session) > 1);
+        let session = Arc::new(Session::new(role, self.sts(None)?, self.calls.clone()));
+        sessions.push(session.clone());
+        Ok(Some(session))
     }
 }
 
-fn credentials(key: &Data) -> Result<Credentials> {
+fn of_key(key: &Data) -> Result<Credentials> {
     RootKey::of(key).map(|key| Credentials::new(key.id, key.secret, None, None, "Secret"))
 }
 

@@ -88,15 +88,14 @@ impl Aws {
             return Ok((user, false));
         }
         let caller = self.caller(root).await.unless(Cause::Denied)?;
-        let of_root =
-            caller.as_ref().and_then(|user| user.permissions_boundary()?.permissions_boundary_arn.clone());
+        let of_root = caller.as_ref().and_then(|caller| caller.boundary.clone());
         let boundary = identity.boundary.map(str::to_owned).or(of_root);
         let is_blind = caller.is_none() && boundary.is_none();
         match calls.create(&tags::wanted(&self.cluster, identity.request, &Owner::Us), boundary).await {
             Ok(Some(user)) => Ok((user, true)),
             Ok(None) => Ok((calls.get().await?.ok_or_else(|| calls.unseen())?, false)),
             Err(failure) if failure.cause == Cause::Denied && is_blind => Err(failure.during(
-                "no permissions boundary was set, since the root is denied iam:GetUser on itself and cannot read its own",
+                "no permissions boundary was set, since the root is denied iam:GetUser on itself, or iam:GetRole if it is a role, and cannot read its own",
             )),
             Err(failure) => {
                 // The root may have been given a boundary since we looked.

@@ -7,11 +7,14 @@ mod formats;
 mod forms;
 mod minter;
 mod own_keys;
+mod own_token;
 mod probe;
 mod root;
+mod root_role;
 #[cfg(test)]
 mod scripted_tests;
 mod send;
+mod session;
 mod tags;
 mod unclaimed;
 mod users;
@@ -25,6 +28,7 @@ use keyturn_rules::secret::Data;
 pub use self::context::Aws;
 use self::forms::POLICY_ANNOTATION;
 use self::root::RootKey;
+use self::root_role::RootRole;
 use self::send::send;
 use crate::traits::{Accepted, Annotations, Format, Minter, OwnKeys, Platform, Tokens, Verdict};
 
@@ -46,8 +50,21 @@ impl Platform for Aws {
         RootKey::of(root)?.refuse_temporary().map(|key| forms::with_key(&key.id, &key.secret))
     }
 
+    fn copy_of(&self, root: &Data) -> Result<Option<Data>> {
+        match RootRole::of(root)? {
+            Some(_) => Ok(None),
+            None => self.passthrough(root).map(Some),
+        }
+    }
+
+    fn renewal_fault(&self, root: &Data) -> Option<String> {
+        let session = self.session(root).ok()??;
+        let (ends, failure) = (session.ends()?, session.failure()?);
+        Some(format!("the root's session works until {ends:.0}, and could not be renewed: {failure}"))
+    }
+
     fn unused_in_root(&self, root: &Data) -> Vec<String> {
-        root::unused(root)
+        root_role::unused(root)
     }
 
     fn unminted_annotations(&self, tokens: bool) -> Annotations {
@@ -55,12 +72,13 @@ impl Platform for Aws {
     }
 
     async fn verify(&self, root: &Data) -> Result<Accepted> {
-        let arn = self.outage.note(self.whoami(root).await)?;
+        let arn = self.outage.note(self.check_root(root).await)?;
         Ok(Accepted::within(arn.split(':').nth(4).map(|id| format!("AWS account {id}"))))
     }
 
     async fn probe(&self, root: &Data) -> Result<Verdict> {
-        probe::verdict(&*self.iam(root)?, self.caller(root), &self.settings().region).await
+        let is_role = RootRole::of(root)?.is_some();
+        probe::verdict(&*self.iam(root)?, self.caller(root), is_role, &self.settings().region).await
     }
 
     async fn check_passthrough(&self, root: &Data, request: &CredentialsRequest, probed: bool) -> Result<()> {

@@ -6,6 +6,7 @@ use keyturn_rules::secret::Data;
 
 use super::context::Aws;
 use super::root::RootKey;
+use super::root_role::RootRole;
 use super::users::UserCalls;
 use crate::traits::{CloudKey, OwnKeys};
 
@@ -19,7 +20,12 @@ impl Aws {
 #[async_trait]
 impl OwnKeys for Aws {
     fn id_in(&self, root: &Data) -> Result<String> {
-        RootKey::of(root).map(|key| key.id)
+        match RootRole::of(root)? {
+            Some(_) => Err(Cause::Blocked.because(
+                "it is a role and has none; remove keyturn.dev/rotate and keyturn.dev/max-age from the root Secret",
+            )),
+            None => RootKey::of(root).map(|key| key.id),
+        }
     }
 
     fn with_key_of(&self, root: &Data, source: &Data) -> Result<Data> {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use aws_sdk_iam::types::{ContextEntry, ContextKeyTypeEnum, PolicyEvaluationDecisionType, User};
+use aws_sdk_iam::types::{ContextEntry, ContextKeyTypeEnum, PolicyEvaluationDecisionType};
 use keyturn_common::text;
 use keyturn_rules::aws::spec::Spec;
 use keyturn_rules::failure::{Cause, Failure, Result, Tolerate};
 
-use super::context::Iam;
+use super::context::{Caller, Iam};
 use super::send::send;
 use crate::traits::Verdict;
 
@@ -48,16 +48,24 @@ fn actions(table: &[(&str, &str)]) -> Vec<String> {
 
 pub async fn verdict(
     iam: &Iam,
-    caller: impl Future<Output = Result<Arc<User>>>,
+    caller: impl Future<Output = Result<Arc<Caller>>>,
+    is_role: bool,
     region: &str,
 ) -> Result<Verdict> {
     let ask = async {
-        let user = caller.await?;
-        let for_mint = denied(iam, &user, actions(MINT), &[], "").await?;
+        let root = caller.await?;
+        let for_mint = denied(iam, &root, actions(MINT), &[], "").await?;
         if for_mint.is_empty() {
             return Ok(Verdict::Mint);
         }
-        let for_passthrough = denied(iam, &user, actions(PASSTHROUGH), &[], region).await?;
+        if is_role {
+            let lack = text::some_of(for_mint, 11);
+            return Ok(Verdict::Insufficient(format!(
+                "minting lacks {lack}, and a role is never copied; to make roles and no users, set \
+                 --credentials-mode to Federate; {REMEDY}"
+            )));
+        }
+        let for_passthrough = denied(iam, &root, actions(PASSTHROUGH), &[], region).await?;
         if for_passthrough.is_empty() {
             return Ok(Verdict::Passthrough);
         }
@@ -71,13 +79,13 @@ pub async fn verdict(
 }
 
 /// Simulates each statement that allows something, on its own resources.
-pub async fn check_request(iam: &Iam, user: &User, spec: &Spec, region: &str) -> Result<()> {
+pub async fn check_request(iam: &Iam, root: &Caller, spec: &Spec, region: &str) -> Result<()> {
     let mut lacking = BTreeSet::new();
     // What a condition allows depends on values that only a real call has.
     let plain = spec.statements.iter().filter(|entry| entry.effect == "Allow" && entry.condition.is_empty());
     for entry in plain.filter(|entry| !entry.action.is_empty()) {
         // The simulator rejects some valid statements, such as actions that take different kinds of resource.
-        let answer = denied(iam, user, entry.action.clone(), entry.resource.all(), region)
+        let answer = denied(iam, root, entry.action.clone(), entry.resource.all(), region)
             .await
             .unless(Cause::Invalid)?;
         lacking.extend(answer.unwrap_or_default());
@@ -91,18 +99,18 @@ pub async fn check_request(iam: &Iam, user: &User, spec: &Spec, region: &str) ->
 
 async fn denied(
     iam: &Iam,
-    user: &User,
+    root: &Caller,
     actions: Vec<String>,
     resources: &[String],
     region: &str,
 ) -> Result<BTreeSet<String>> {
     let mut denied = BTreeSet::new();
     // The account's root user can do everything, and cannot be simulated.
-    if user.arn.split(':').nth(4) == Some(&user.user_id) {
+    if root.is_account_root {
         return Ok(denied);
     }
     let mut ask =
-        iam.client.simulate_principal_policy().policy_source_arn(&user.arn).set_action_names(Some(actions));
+        iam.client.simulate_principal_policy().policy_source_arn(&root.arn).set_action_names(Some(actions));
     // The simulator's default is `*`, which covers the rest of a list too.
     if !resources.is_empty() && !resources.iter().any(|resource| matches!(resource.as_str(), "*" | "")) {
         ask = ask.set_resource_arns(Some(resources.to_vec()));

@@ -7,28 +7,26 @@ use std::collections::BTreeMap;
 
 use configparser::ini::Ini;
 use keyturn_common::text;
+use keyturn_rules::aws::root::{ROLE_ARN, TOKEN_FILE};
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::secret::Data;
 use keyturn_rules::values::malformed;
 
 use super::forms::{self, CREDENTIALS, KEY_ID, SECRET_KEY};
-use crate::root_keys;
 
 const LARGEST_FILE_KIB: usize = 64;
 /// What the id of a key from STS begins with.
 const TEMPORARY: &str = "ASIA";
-/// With one of these, an SDK would act as someone other than the key's user.
-const OTHER_SOURCES: [&str; 8] = [
-    "role_arn",
+/// With one of these, an SDK would act as someone other than the root.
+pub const OTHER_SOURCES: [&str; 6] = [
     "source_profile",
     "credential_source",
     "credential_process",
-    "web_identity_token_file",
     "sso_session",
     "sso_start_url",
     "sso_role_name",
 ];
-const REMEDY: &str = "use a long-lived access key of an IAM user";
+const REMEDY: &str = "use a long-lived access key of an IAM user, or role_arn with web_identity_token_file";
 
 pub struct RootKey {
     pub id: String,
@@ -49,7 +47,11 @@ impl RootKey {
             |other: Self| (&other.id, &other.secret) == (&key.id, &key.secret) && other.unused.is_empty();
         used.extend(file.filter(|file| Self::of_file(root, file).is_ok_and(is_the_same)));
         let others = root.iter().map(|(name, _)| name).filter(|name| !used.contains(name));
-        key.unused.extend(others.map(|name| format!("key {name} has no effect")));
+        key.unused.extend(others.map(|name| {
+            let is_of_role = ROLE_ARN.iter().chain(&TOKEN_FILE).any(|it| it.eq_ignore_ascii_case(name));
+            let reason = if is_of_role { " while the Secret has an access key" } else { "" };
+            format!("key {name} has no effect{reason}")
+        }));
         Ok(key)
     }
 
@@ -80,49 +82,70 @@ impl RootKey {
     }
 
     fn of_file(root: &Data, name: &str) -> Result<Self> {
-        let (settings, other_profiles) = profile(name, root.required(name)?)?;
-        if let Some(setting) = OTHER_SOURCES.iter().find(|setting| settings.get(setting).is_some()) {
-            return Err(malformed(
-                name,
-                format!("has the setting {setting}, which a root cannot have; {REMEDY}"),
-            ));
-        }
-        // Any other line may be a piece of a secret.
-        let is_name =
-            |text: &str| text.len() <= 40 && text.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
-        let named =
-            settings.only(|setting| is_name(setting) && (setting.contains('_') || setting.len() <= 8));
-        let mut key =
-            Self::of_keys(&named).map_err(|failure| failure.during(format!("in the file {name}")))?;
-        let others = named.iter().map(|(setting, _)| setting).filter(|it| ![KEY_ID, SECRET_KEY].contains(it));
-        key.unused.extend(others.map(|setting| format!("setting {setting} in key {name} has no effect")));
-        if named.iter().count() < settings.iter().count() {
-            key.unused.push(format!("key {name} has a line that is not a known setting"));
-        }
-        if other_profiles > 0 {
-            key.unused.push(format!("only the profile default in key {name} has an effect"));
-        }
-        Ok(key)
+        let profile = Profile::read(root, name)?;
+        profile.refuse(&[ROLE_ARN[0], TOKEN_FILE[0]])?;
+        profile.refuse(&OTHER_SOURCES)?;
+        let key = Self::of_keys(&profile.settings)
+            .map_err(|failure| failure.during(format!("in the file {name}")))?;
+        Ok(Self { unused: profile.unused(&[KEY_ID, SECRET_KEY]), ..key })
     }
 }
 
-/// A sentence for each part of the Secret that has no effect. Each becomes an Event.
-pub fn unused(root: &Data) -> Vec<String> {
-    match RootKey::of(root) {
-        Ok(key) => key.unused.into_iter().take(root_keys::MOST_NAMED).collect(),
-        Err(_) => root_keys::unused_when_respelt(root, &[KEY_ID, SECRET_KEY, CREDENTIALS], &[]),
+/// The profile that counts in a shared credentials file.
+pub struct Profile<'a> {
+    /// The key of the Secret that holds the file.
+    name: &'a str,
+    pub settings: Data,
+    has_other_lines: bool,
+    other_profiles: usize,
+}
+
+impl<'a> Profile<'a> {
+    pub fn read(root: &Data, name: &'a str) -> Result<Self> {
+        let (lines, other_profiles) = profile(name, root.required(name)?)?;
+        // Any other line may be a piece of a secret.
+        let is_name =
+            |text: &str| text.len() <= 40 && text.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
+        let settings =
+            lines.only(|setting| is_name(setting) && (setting.contains('_') || setting.len() <= 8));
+        let has_other_lines = settings.iter().count() < lines.iter().count();
+        Ok(Self { name, settings, has_other_lines, other_profiles })
+    }
+
+    pub fn refuse(&self, settings: &[&str]) -> Result<()> {
+        match settings.iter().find(|setting| self.settings.get(setting).is_some()) {
+            Some(setting) => Err(malformed(
+                self.name,
+                format!("has the setting {setting}, which this root cannot have; {REMEDY}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn unused(&self, used: &[&str]) -> Vec<String> {
+        let name = self.name;
+        let others = self.settings.iter().map(|(setting, _)| setting).filter(|it| !used.contains(it));
+        let mut unused: Vec<String> =
+            others.map(|setting| format!("setting {setting} in key {name} has no effect")).collect();
+        if self.has_other_lines {
+            unused.push(format!("key {name} has a line that is not a known setting"));
+        }
+        if self.other_profiles > 0 {
+            unused.push(format!("only the profile default in key {name} has an effect"));
+        }
+        unused
     }
 }
 
 /// The key of the Secret that has this name, if it is not blank.
-fn stored_as<'a>(data: &'a Data, name: &'a str) -> Option<&'a str> {
+pub fn stored_as<'a>(data: &'a Data, name: &'a str) -> Option<&'a str> {
     let in_any_case = data.iter().map(|(key, _)| key).filter(|key| key.eq_ignore_ascii_case(name));
     let is_blank = |key| data.required(key).is_err_and(|failure| failure.cause == Cause::RootIncomplete);
     [name].into_iter().chain(in_any_case).find(|key| !is_blank(key))
 }
 
 /// `kubectl create secret --from-env-file` keeps the quotes of a shell's file. No part of a key has any.
-fn unquoted(value: &str) -> &str {
+pub fn unquoted(value: &str) -> &str {
     ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(value)
 }
 

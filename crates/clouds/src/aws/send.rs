@@ -23,8 +23,13 @@ pub fn explain<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E>) ->
         return read_error(answer.status().as_u16(), error.code(), error.message(), pause.unwrap_or(0));
     }
     let mut chain = std::iter::successors(error.source(), |error| (*error).source());
-    match chain.find_map(|error| error.downcast_ref::<client::Failure>()) {
-        Some(failure) => failure.clone().into(),
+    // A failure of our own kind says why the root has no session to sign with.
+    let ours = chain.find_map(|error| {
+        let of_client = error.downcast_ref::<client::Failure>().cloned().map(Failure::from);
+        of_client.or_else(|| error.downcast_ref::<Failure>().cloned())
+    });
+    match ours {
+        Some(failure) => failure,
         None => Cause::Other.because(format!("check the region and endpoints: {}", text::root_cause(&error))),
     }
 }
@@ -47,6 +52,7 @@ fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32
         "SignatureDoesNotMatch" if theirs.starts_with("Credential should be scoped") => {
             (Cause::Other, "the endpoint is not for the region that the call was signed for; check both")
         }
+        "ExpiredToken" => (Cause::Refused, "the root's session has expired"),
         "RegionDisabledException" => (Cause::Unreachable, "the account has STS switched off in this region"),
         "SignatureDoesNotMatch" | "IncompleteSignature" => (Cause::Refused, "the secret access key is wrong"),
         "InvalidIdentityToken" | "ExpiredTokenException" | "IDPRejectedClaim" => (Cause::Refused, &*theirs),

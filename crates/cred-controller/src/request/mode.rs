@@ -122,7 +122,8 @@ impl Chooser<'_> {
                 };
             }
         };
-        if !was_served || *self.held != root.passthrough {
+        let passthrough = root.passthrough.as_ref().ok_or_else(|| never_copied(self.cloud))?;
+        if !was_served || self.held != passthrough {
             if matches!(root.verdict, Verdict::Insufficient(_)) {
                 return Err(lack(self.cloud, self.root));
             }
@@ -131,8 +132,16 @@ impl Chooser<'_> {
                 self.cloud.platform.check_passthrough(&root.data, self.request, is_probed).await?;
             }
         }
-        copy(&root.passthrough, None)
+        copy(passthrough, None)
     }
+}
+
+fn never_copied(cloud: &Cloud) -> Failure {
+    Cause::Blocked.because(format!(
+        "root Secret {} names a role, which is never copied, so this request's Secret stays as it is; set the mode \
+         to Mint or Federate, or annotate the request with keyturn.dev/mode",
+        cloud.provider.root()
+    ))
 }
 
 /// Why the root cannot mint.

@@ -57,7 +57,7 @@ pub async fn observe(
     let may_have_minted = stored.is_noted_as_minted() || stored.may_have_minted_unnoted(&request, root);
     let name = match platform.minter() {
         Some(minter) => {
-            let is_root = root.as_ref().is_ok_and(|root| root.passthrough == held);
+            let is_root = root.as_ref().is_ok_and(|root| root.passthrough.as_ref() == Some(&held));
             // Until there is a note, a pass that failed must not end the search for an identity that the status lost.
             let may_mint = matches!(setup.settings.mode, Ok(Mode::Mint | Mode::Probe))
                 && (!request.was_served() || root.as_ref().is_ok_and(|root| root.verdict == Verdict::Mint));

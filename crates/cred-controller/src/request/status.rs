@@ -171,7 +171,7 @@ fn names_an_older_root(cx: &Context, setup: &Setup, request: &CredentialsRequest
         request.status.as_ref().and_then(|it| it.last_sync_cloud_creds_secret_resource_version.as_ref());
     let holds_root = || {
         let (root, secret) = (cx.roots.standing(setup)?.ok()?, cx.objects.secrets.get(&request.target())?);
-        Some(root.passthrough.iter().all(|(key, value)| secret.data.get(key) == Some(value)))
+        Some(root.passthrough.as_ref()?.iter().all(|(key, value)| secret.data.get(key) == Some(value)))
     };
     !setup.uses_tokens() && named != cx.roots.version().as_ref() && holds_root() == Some(true)
 }

@@ -116,7 +116,7 @@ impl Inquiry {
         if let Some(outcome) = self.outcome.clone().filter(|_| Instant::now() < self.due) {
             return outcome;
         }
-        let copy = self.cloud.platform.passthrough(&self.data).map_err(|failure| {
+        let copy = self.cloud.platform.copy_of(&self.data).map_err(|failure| {
             let cause =
                 if failure.cause == Cause::RootIncomplete { failure.cause } else { Cause::RootMalformed };
             self.explain(cause.because(failure.message))
@@ -127,7 +127,7 @@ impl Inquiry {
             objects,
             cloud: &self.cloud,
             root: &self.data,
-            copy: copy.as_ref().ok(),
+            copy: copy.as_ref().ok().and_then(Option::as_ref),
             heard: self.heard.as_ref(),
             is_adopted: self.is_adopted,
             last_copy,
@@ -155,7 +155,7 @@ impl Inquiry {
         self.outcome.insert(outcome).clone()
     }
 
-    async fn hear(&mut self, shell: &Shell, copy: &Result<Data>) {
+    async fn hear(&mut self, shell: &Shell, copy: &Result<Option<Data>>) {
         if let Err(malformed) = copy {
             self.heard = Some(Err(malformed.clone()));
         } else if self.verify && self.earliest <= Instant::now() {
@@ -180,7 +180,7 @@ impl Inquiry {
     async fn follow(
         &mut self,
         ruling: Ruling,
-        copy: Result<Data>,
+        copy: Result<Option<Data>>,
         last_copy: Option<&Data>,
         is_passing: &mut bool,
     ) -> Outcome {
@@ -204,7 +204,7 @@ impl Inquiry {
     /// The verdict, where there is nothing to probe.
     fn fixed_verdict(&self) -> Option<Verdict> {
         match (self.mode, self.cloud.provider) {
-            (Mode::Mint, _) => Some(Verdict::Mint),
+            (Mode::Mint | Mode::Federate, _) => Some(Verdict::Mint),
             (Mode::Probe, Provider::Aws | Provider::Gcp) => None,
             _ => Some(Verdict::Passthrough),
         }

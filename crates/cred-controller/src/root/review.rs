@@ -27,7 +27,7 @@ pub struct Review<'a> {
     pub objects: &'a Objects,
     pub cloud: &'a Cloud,
     pub root: &'a Data,
-    /// What a copy of it holds, unless it is malformed.
+    /// What a copy of it holds, unless it is malformed or a role.
     pub copy: Option<&'a Data>,
     /// What the cloud has just said, or `None` if it is not to be asked.
     pub heard: Option<&'a Result<Accepted>>,
@@ -163,7 +163,7 @@ impl Review<'_> {
             Decision::PublishUnchecked => ruling.unchecked = finding.failure,
             Decision::PublishDespiteFault => {
                 let refused = record.latest.published.as_ref().filter(|trial| !trial.works);
-                let replaces = refused.map(|trial| trial.copy.clone());
+                let replaces = refused.filter(|_| self.copy.is_some()).map(|trial| trial.copy.clone());
                 let why = "it is published all the same, since the cloud refuses the earlier root too";
                 ruling.fault = finding.failure.map(|failure| match replaces {
                     Some(_) => failure.cause.because(format!("{failure}; {why}")),

@@ -16,8 +16,8 @@ use crate::setup::Setup;
 pub struct Root {
     pub data: Data,
     pub digest: String,
-    /// What a target holds in passthrough mode.
-    pub passthrough: Data,
+    /// What a target holds in passthrough mode. `None` for a role, which is never copied.
+    pub passthrough: Option<Data>,
     /// The explicit mode, or the probe's finding.
     pub verdict: Verdict,
     /// False if it is to be published without asking the cloud.

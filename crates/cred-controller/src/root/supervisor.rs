@@ -97,7 +97,10 @@ impl Supervisor<'_> {
             () = replaced(cloud, &secret.data) => return Some(Instant::now()),
         };
         if let Ok(root) = &outcome.standing {
-            *last_copy = (root.verdict == Verdict::Passthrough).then(|| root.passthrough.clone());
+            *last_copy = root.passthrough.clone().filter(|_| root.verdict == Verdict::Passthrough);
+            if let Some(note) = cloud.platform.renewal_fault(&root.data) {
+                self.shell.events.warning(secret.object_ref(&()), "RootNotRenewed", note);
+            }
         }
         let mut patch = outcome.left_behind.as_deref().map(adoption::spend);
         if let Some(word) = annotation(cloud.provider, mode, &outcome.standing).filter(|_| may_write)
@@ -201,10 +204,10 @@ async fn amend(
 /// The value of the root's mode annotation, or `None` to leave it as it is.
 fn annotation(provider: Provider, mode: Mode, standing: &Standing) -> Option<&'static str> {
     match (provider, mode) {
-        (Provider::Ovirt | Provider::KubeVirt, _) | (Provider::VSphere, Mode::Mint) | (_, Mode::Manual) => {
-            None
-        }
-        (_, Mode::Mint) => Some("mint"),
+        (Provider::Ovirt | Provider::KubeVirt, _)
+        | (Provider::VSphere, Mode::Mint | Mode::Federate)
+        | (_, Mode::Manual) => None,
+        (_, Mode::Mint | Mode::Federate) => Some("mint"),
         (_, Mode::Passthrough) => Some("passthrough"),
         (_, Mode::Probe) => {
             match standing.as_ref().map(|root| &root.verdict).map_err(|failure| failure.cause) {
@@ -229,6 +232,9 @@ fn fault_of(provider: Provider, can_mint: bool, standing: &Standing) -> Option<O
         Ok(Verdict::Mint) if !is_served_in_mode_mint => {
             Some(Some(format!("mode Mint is not supported on {}", provider.name())))
         }
+        Ok(Verdict::Passthrough) if standing.as_ref().is_ok_and(|root| root.passthrough.is_none()) => {
+            Some(Some("it is a role, which mode Passthrough cannot copy".to_owned()))
+        }
         Ok(_) => Some(None),
     }
 }
@@ -244,7 +250,7 @@ mod tests {
             Ok(Arc::new(Root {
                 data: Data::default(),
                 digest: String::new(),
-                passthrough: Data::default(),
+                passthrough: Some(Data::default()),
                 verdict,
                 verify: true,
                 unchecked: None,

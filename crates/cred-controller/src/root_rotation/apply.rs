@@ -137,16 +137,34 @@ async fn save(cx: &Context, view: &mut View<'_>, answered: Orders, next: Ledger)
         Some(_) if view.seen.learned.made.is_some() => view.made.clone(),
         Some(_) => view.staged(),
     };
-    let (at, text) = (record_key(cx), stored::text(view.owner().to_owned(), answered, next));
+    let text = stored::text(view.owner().to_owned(), answered, next);
+    view.record = Some(Arc::new(write(cx, view.record.as_deref(), text, &staged).await?));
+    Ok(())
+}
+
+/// The root has become a role. The ledger's keys are those of another identity, which the role is not to touch.
+pub async fn give_up_keys(
+    cx: &Context,
+    root: &Secret,
+    record: Option<&Secret>,
+    form: stored::Form,
+) -> Result<()> {
+    let text = stored::text(form.owner.clone(), form.answered, Ledger::default());
+    write(cx, record, text, &Data::default()).await?;
+    report::keys_kept(cx, root, &form.ledger, &form.owner);
+    Ok(())
+}
+
+async fn write(cx: &Context, record: Option<&Secret>, text: String, staged: &Data) -> Result<Secret> {
+    let (at, before) = (record_key(cx), record.map(|record| record.data.clone()).unwrap_or_default());
     let body = json!({
         "metadata": {"labels": {LABEL: "true"}, "annotations": {LABEL: text}},
-        "data": staged.patch_from(&view.staged()),
+        "data": staged.patch_from(&before),
     });
-    let written = cx.write_secret(&at, view.record.as_deref(), body).await;
+    let written = cx.write_secret(&at, record, body).await;
     let written = written.map_err(|it| Failure::from(it).during(format!("cannot write Secret {at}")))?;
     cx.objects.records.remember(&at, written.metadata.resource_version(), written.clone());
-    view.record = Some(Arc::new(written));
-    Ok(())
+    Ok(written)
 }
 
 /// For a call that a rotation can do without.

@@ -10,7 +10,7 @@ use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::stored::root::Form;
 use tokio::sync::Mutex;
 
-use super::apply::apply;
+use super::apply::{apply, give_up_keys};
 use super::copies::Copies;
 use super::report::{self, Report};
 use super::view::{View, form_of, has_work, record_key};
@@ -121,6 +121,13 @@ async fn serve(
     let standing =
         cx.roots.standing(setup).filter(|it| it.as_ref().map_or(is_cached, |it| it.data == root.data));
     let Some(standing) = standing else { return Ok(Next::Resync(cx.options.resync_every)) };
+    if standing.as_ref().is_ok_and(|root| root.passthrough.is_none()) {
+        cx.roots.set_overdue_from(None);
+        if let Some(form) = form_of(record.as_deref()).ok().filter(|form| !form.ledger.is_empty()) {
+            give_up_keys(cx, &root, record.as_deref(), form).await?;
+            return Ok(Next::After(BETWEEN_LOOKS));
+        }
+    }
     let mut view =
         match View::new(cx, setup, cloud, &standing, (root.clone(), record), carried.memory.clone()) {
             Ok(view) => view,

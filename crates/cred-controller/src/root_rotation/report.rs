@@ -134,17 +134,7 @@ pub fn step(cx: &Context, view: &View<'_>, step: &Step) {
     let (root, seen) = (&*view.root, &view.seen);
     match step {
         Step::Save(_) if seen.own.as_ref().is_some_and(|own| own.has_moved) => {
-            let retiring = seen.ledger.retiring.iter().filter_map(|entry| match &entry.item {
-                Item::Key(id) => Some(id.as_str()),
-                _ => None,
-            });
-            let (keys, earlier) =
-                (text::some_of(retiring.chain(seen.ledger.staged_key()), 12), &view.recorded_owner);
-            let note = format!(
-                "the root now belongs to another identity, so keys {keys} of {earlier} stay; delete them once nothing \
-                 uses them"
-            );
-            warn(cx, root, "KeyKept", note);
+            keys_kept(cx, root, &seen.ledger, &view.recorded_owner)
         }
         Step::Save(next) => saved(cx, view, next),
         Step::Publish(_) => {
@@ -163,6 +153,18 @@ pub fn step(cx: &Context, view: &View<'_>, step: &Step) {
         }
         _ => {}
     }
+}
+
+pub fn keys_kept(cx: &Context, root: &Secret, ledger: &Ledger, earlier: &str) {
+    let retiring = ledger.retiring.iter().filter_map(|entry| match &entry.item {
+        Item::Key(id) => Some(id.as_str()),
+        _ => None,
+    });
+    let keys = text::some_of(retiring.chain(ledger.staged_key()), 12);
+    let note = format!(
+        "the root now belongs to another identity, so keys {keys} of {earlier} stay; delete them once nothing uses them"
+    );
+    warn(cx, root, "KeyKept", note);
 }
 
 fn saved(cx: &Context, view: &View<'_>, next: &Ledger) {

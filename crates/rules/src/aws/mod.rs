@@ -1,5 +1,6 @@
 //! What can be said of a request for AWS without calling AWS.
 
+pub mod root;
 pub mod spec;
 mod wildcard;
 pub mod within;
