@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 Decision = Literal["allowed", "explicitDeny", "implicitDeny"]
-Context = Mapping[str, str]
+Context = Mapping[str, str | list[str]]
+# Its type, such as `Federated`, and its ARN. `("AWS", "*")` is a stranger.
+Principal = tuple[str, str]
 
 
 def listed(value: Any) -> list[Any]:
@@ -37,14 +39,17 @@ OPERATORS: dict[str, Callable[[str, str], bool]] = {
 def holds(operator: str, key: str, wanted: Any, context: Context) -> bool:
     actual = next((value for name, value in context.items() if name.lower() == key.lower()), None)
     values = [value if isinstance(value, str) else json.dumps(value) for value in listed(wanted)]
-    operator = operator.rpartition(":")[2]
+    quantifier, _, operator = operator.rpartition(":")
+    absent = actual is None or actual == []
     if operator == "Null":
-        return json.dumps(actual is None) in values
+        return json.dumps(absent) in values
     negated = "Not" in operator
-    if actual is None:
+    if absent and not quantifier:
         return negated or operator.endswith("IfExists")
     compare = OPERATORS[operator.removesuffix("IfExists").replace("Not", "")]
-    return any(compare(value, actual) for value in values) != negated
+    found = [] if absent else listed(actual)
+    matches = [any(compare(value, one) for value in values) != negated for one in found]
+    return all(matches) if quantifier == "ForAllValues" else any(matches)
 
 
 def covers(statement: Any, element: str, text: str, compare: Callable[[str, str], bool]) -> bool:
@@ -53,8 +58,21 @@ def covers(statement: Any, element: str, text: str, compare: Callable[[str, str]
     return any(compare(pattern, text) for pattern in listed(statement.get(element, "*")))
 
 
-def applies(statement: Any, action: str, resource: str, context: Context, federated: str | None) -> bool:
-    if federated is not None and federated not in listed(statement["Principal"].get("Federated", [])):
+def names(statement: Any, principal: Principal) -> bool:
+    named = {"AWS": "*"} if statement["Principal"] == "*" else statement["Principal"]
+    return principal[1] in listed(named.get(principal[0], []))
+
+
+def is_public(document: str) -> bool:
+    """Whether a bucket's policy allows anything to everyone."""
+    statements = listed(json.loads(document)["Statement"])
+    return any(names(it, ("AWS", "*")) and it["Effect"] == "Allow" for it in statements)
+
+
+def applies(
+    statement: Any, action: str, resource: str, context: Context, principal: Principal | None
+) -> bool:
+    if principal is not None and not names(statement, principal):
         return False
     return (
         covers(statement, "Action", action, like_ignoring_case)
@@ -68,14 +86,14 @@ def applies(statement: Any, action: str, resource: str, context: Context, federa
 
 
 def decide(
-    documents: Iterable[str], action: str, resource: str, context: Context, federated: str | None = None
+    documents: Iterable[str], action: str, resource: str, context: Context, principal: Principal | None = None
 ) -> Decision:
-    """`federated` is the identity provider's ARN, when the document is a trust policy."""
+    """`principal` is the caller, when the document is a trust policy or a bucket's."""
     effects = {
         statement["Effect"]
         for document in documents
         for statement in listed(json.loads(document)["Statement"])
-        if applies(statement, action, resource, context, federated)
+        if applies(statement, action, resource, context, principal)
     }
     if "Deny" in effects:
         return "explicitDeny"
