@@ -129,7 +129,7 @@ impl ControllerBuilder {
     }
 
     /// Applies the shipped RBAC once, and waits for the authorizer, whose cache lags.
-    async fn grant(&self) {
+    pub async fn grant(&self) {
         let cluster = &self.cluster;
         let mut objects = Vec::new();
         if !cluster.exists("ServiceAccount", &self.binary).await.expect("read a ServiceAccount") {

@@ -12,6 +12,7 @@ mod cluster;
 mod connect_proxy;
 mod controller;
 mod faults;
+pub mod federation;
 mod form_only;
 pub mod gcp;
 pub mod install;

@@ -1,9 +1,9 @@
 use serde_json::json;
 use testbed::aws::{allow, outcome, policy, xml_field};
-use testbed::{Aws, AwsKey, Cloud, Cluster, object};
+use testbed::{Aws, AwsKey, Cloud};
 
 #[track_caller]
-fn refused<T: std::fmt::Debug>(answer: anyhow::Result<T>, code: &str) {
+pub fn refused<T: std::fmt::Debug>(answer: anyhow::Result<T>, code: &str) {
     let error = answer.expect_err(code).to_string();
     assert!(error.starts_with(&format!("{code}:")), "wanted {code}, got {error}");
 }
@@ -93,27 +93,4 @@ async fn aws_refuses_what_the_real_one_refuses() {
     refused(over_tls().await, "Throttling");
     over_tls().await.unwrap();
     assert_eq!(aws.faults().calls()[1].caller, root.id);
-}
-
-#[tokio::test]
-async fn a_role_is_given_only_for_the_right_token() {
-    let (cluster, aws) = tokio::join!(Cluster::builder().no_crds().start(), Aws::in_region("cn-north-1"));
-    for name in ["default/right", "default/other"] {
-        cluster.apply(object("ServiceAccount", name, json!({}))).await;
-    }
-    let provider = aws.trust(cluster.issuer(), &["openshift"]).await;
-    let role = aws.create_role("reader", &provider, "default/right", &[allow(&["iam:ListUsers"])]).await;
-    assert!(role.starts_with("arn:aws-cn:"), "{role}");
-
-    let token = cluster.token_for("default/right", &["openshift"]).await;
-    let key = aws.assume_role(&role, &token).await.unwrap();
-    aws.call(&key, "iam:ListUsers", &[]).await.unwrap();
-    refused(aws.call(&key, "iam:ListRoles", &[]).await, "AccessDenied");
-
-    let other = cluster.token_for("default/other", &["openshift"]).await;
-    let missigned = format!("{}.{}", token.rsplit_once('.').unwrap().0, other.rsplit_once('.').unwrap().1);
-    refused(aws.assume_role(&role, &other).await, "AccessDenied");
-    refused(aws.assume_role(&format!("{role}-missing"), &token).await, "AccessDenied");
-    refused(aws.assume_role(&role, &missigned).await, "InvalidIdentityToken");
-    refused(aws.assume_role(&role, &cluster.token("default/right").await).await, "InvalidIdentityToken");
 }

@@ -1,5 +1,4 @@
-//! What a client of AWS meets before moto: the fault layer, the rate limit, what has not spread yet, and the
-//! check of a web identity token's signature.
+//! What a client of AWS meets before moto: the fault layer, the rate limit, and what has not spread yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,19 +6,18 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
 
 use super::strain::Strain;
 use super::xml_field;
 use crate::server::forward;
-use crate::{Call, Dialect, Issuer, TokenFault};
+use crate::{Call, Dialect};
 
 pub(super) struct Front {
     pub moto: String,
     pub region: String,
     pub http: reqwest::Client,
-    pub issuers: Mutex<Vec<Issuer>>,
     /// While this is `Some`, it gathers the new keys, which are refused.
     pub unspread: Mutex<Option<BTreeSet<String>>>,
     /// Likewise, for the keys that `ListAccessKeys` leaves out.
@@ -35,40 +33,17 @@ impl Front {
             return error(status, code, &message);
         }
         let response = self.handle(parts, body).await;
-        if call.op == "CreateUser" && response.status().is_success() {
-            self.strain.lock().made_user(&call.target);
+        if matches!(call.op.as_str(), "CreateUser" | "CreateRole") && response.status().is_success() {
+            self.strain.lock().made_identity(&call.target);
         }
         response
     }
 
-    pub async fn handle(&self, mut parts: Parts, body: Bytes) -> Response {
+    pub async fn handle(&self, parts: Parts, body: Bytes) -> Response {
         let call = Query.describe(&parts, &body);
         if self.unspread.lock().as_ref().is_some_and(|keys| keys.contains(&call.caller)) {
             let message = "The security token included in the request is invalid.";
             return error(StatusCode::FORBIDDEN, "InvalidClientTokenId", message);
-        }
-        if call.op == "AssumeRoleWithWebIdentity" {
-            let token = form(&parts, &body).remove("WebIdentityToken").unwrap_or_default();
-            let verdicts: Vec<_> = self.issuers.lock().iter().map(|issuer| issuer.verify(&token)).collect();
-            let claims = match verdicts.into_iter().find(|verdict| *verdict != Err(TokenFault::WrongIssuer)) {
-                Some(Ok(claims)) => claims,
-                Some(Err(TokenFault::Expired)) => {
-                    return error(StatusCode::BAD_REQUEST, "ExpiredTokenException", "Token expired");
-                }
-                Some(Err(_)) => {
-                    return error(
-                        StatusCode::BAD_REQUEST,
-                        "InvalidIdentityToken",
-                        "Couldn't verify the token",
-                    );
-                }
-                None => {
-                    let message = "No OpenIDConnect provider found in your account for the token's issuer";
-                    return error(StatusCode::BAD_REQUEST, "InvalidIdentityToken", message);
-                }
-            };
-            parts.headers.insert("x-testbed-claims", claims.to_string().parse().expect("claims in ASCII"));
-            parts.headers.insert(header::AUTHORIZATION, self.routing("sts"));
         }
         let response = forward(&self.http, &self.moto, &parts, body).await;
         if !matches!(call.op.as_str(), "CreateAccessKey" | "ListAccessKeys") {
@@ -119,7 +94,28 @@ fn error(status: StatusCode, code: &str, message: &str) -> Response {
     (status, [("content-type", "text/xml"), ("x-amzn-requestid", &id)], body).into_response()
 }
 
-/// AWS's query protocol. A call's caller is its key id, and its detail is `REGION/SERVICE` as signed.
+/// The name of a call to S3, as its API reference has it.
+fn s3_operation(request: &Parts) -> String {
+    let path = request.uri.path().trim_matches('/');
+    let query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+    let subresource = query.filter(|(_, value)| value.is_empty()).map(|(name, _)| name.into_owned()).next();
+    let thing = if path.contains('/') { "Object" } else { "Bucket" };
+    let verb = capitalized(&request.method.as_str().to_lowercase());
+    match (verb.as_str(), thing, subresource.as_deref()) {
+        _ if path.is_empty() => "ListBuckets".to_owned(),
+        ("Put", "Bucket", None) => "CreateBucket".to_owned(),
+        ("Get", "Bucket", None) => "ListObjects".to_owned(),
+        (_, _, Some("publicAccessBlock")) => format!("{verb}PublicAccessBlock"),
+        (_, _, subresource) => format!("{verb}{thing}{}", capitalized(subresource.unwrap_or_default())),
+    }
+}
+
+fn capitalized(word: &str) -> String {
+    word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect()
+}
+
+/// AWS's query protocol, and S3 in path style. A call's caller is its key id, and its detail is
+/// `REGION/SERVICE` as signed.
 pub(super) struct Query;
 
 impl Dialect for Query {
@@ -134,14 +130,14 @@ impl Dialect for Query {
                     ["Get", "List", "Simulate", "Describe", "Assume"].iter().any(|it| action.starts_with(it));
                 (action, !read)
             }
-            None => (format!("{} {}", request.method, request.uri.path()), request.method != Method::GET),
+            None => (s3_operation(request), !request.method.is_safe()),
         };
-        let target =
-            ["UserName", "RoleName", "RoleArn", "PolicySourceArn"].iter().find_map(|it| form.remove(*it));
+        let names = ["UserName", "RoleName", "RoleArn", "PolicySourceArn", "OpenIDConnectProviderArn", "Url"];
+        let target = names.iter().find_map(|it| form.remove(*it));
         Call {
             op,
             write,
-            target: target.unwrap_or_default(),
+            target: target.unwrap_or_else(|| request.uri.path().trim_matches('/').to_owned()),
             caller: scope[0].to_owned(),
             detail: scope.get(2..4).unwrap_or_default().join("/"),
             ..Call::default()

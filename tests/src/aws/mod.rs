@@ -2,6 +2,7 @@
 //!
 //! The test's own calls (`admin`, `call`, `works` and the rest) are not recorded and meet no fault rule.
 
+mod buckets;
 mod client;
 mod front;
 mod roles;
@@ -19,14 +20,19 @@ use axum::Router;
 use bytes::Bytes;
 use http::request::Parts;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::buckets::{Bucket, bucket_url};
 pub use self::client::{AwsKey, outcome, xml_field};
 use self::front::{Front, Query};
+pub use self::roles::{Provider, Role};
 pub use self::saved::{SavedKey, SavedUser};
 pub use self::users::User;
 use crate::{Ca, Cloud, Data, Faults, Identity, PATIENCE, Port, Process, Server, http_client, paths};
+
+pub const ACCOUNT: &str = "123456789012";
 
 pub struct Aws {
     _moto: Process,
@@ -35,6 +41,7 @@ pub struct Aws {
     faults: Faults,
     ca: Ca,
     own_users: Mutex<BTreeSet<String>>,
+    own_roles: Mutex<BTreeSet<String>>,
     _port: Port,
     _dir: TempDir,
 }
@@ -75,7 +82,6 @@ impl Aws {
             moto: format!("http://{}", port.addr()),
             region: region.to_owned(),
             http: http_client(),
-            issuers: Mutex::default(),
             unspread: Mutex::default(),
             unlisted: Mutex::default(),
             strain: Mutex::default(),
@@ -88,7 +94,17 @@ impl Aws {
         let router = Router::new()
             .fallback(move |parts: Parts, body: Bytes| async move { handler.serve(parts, body).await });
         let server = Server::https(faults.wrap(router, Query), &ca).await;
-        Self { _moto: moto, front, server, faults, ca, own_users: Mutex::default(), _port: port, _dir: dir }
+        Self {
+            _moto: moto,
+            front,
+            server,
+            faults,
+            ca,
+            own_users: Mutex::default(),
+            own_roles: Mutex::default(),
+            _port: port,
+            _dir: dir,
+        }
     }
 
     /// The endpoint of every service.
@@ -127,8 +143,15 @@ impl Aws {
     }
 
     async fn state(&self, settings: Value) -> Vec<User> {
-        let request = self.front.http.post(format!("{}/testbed", self.front.moto)).json(&settings);
-        request.timeout(PATIENCE).send().await.expect("moto answers").json().await.expect("moto's users")
+        self.control("", settings).await.expect("moto's users")
+    }
+
+    /// Calls a path under `/testbed`: see `moto_serve.py`.
+    async fn control<T: DeserializeOwned>(&self, path: &str, given: Value) -> Result<T> {
+        let request = self.front.http.post(format!("{}/testbed{path}", self.front.moto)).json(&given);
+        let response = request.timeout(PATIENCE).send().await?;
+        let text = outcome(response.status(), &response.bytes().await?)?;
+        Ok(serde_json::from_str(&text)?)
     }
 
     /// Keys that clients create from now on get `InvalidClientTokenId`, until [`Self::accept_new_keys`].
@@ -149,8 +172,8 @@ impl Aws {
         *self.front.unlisted.lock() = None;
     }
 
-    /// From now on, a client's first `calls` calls about a new user get `NoSuchEntity`. A new key works once, and is
-    /// then refused as many times.
+    /// From now on, a client's first `calls` calls about a new user or role get `NoSuchEntity`. A new key works
+    /// once, and is then refused as many times.
     pub fn delay_propagation(&self, calls: usize) {
         self.front.strain.lock().delay = calls;
     }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Aws;
-use crate::PATIENCE;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SavedUser {
@@ -51,8 +50,6 @@ impl Aws {
     }
 
     async fn exchange_keys(&self, user: &str, add: &[SavedKey]) -> Vec<SavedKey> {
-        let request = self.front.http.post(format!("{}/testbed/keys", self.front.moto));
-        let answer = request.json(&json!({"user": user, "add": add})).timeout(PATIENCE).send().await;
-        answer.expect("moto answers").json().await.expect("the user's keys")
+        self.control("/keys", json!({"user": user, "add": add})).await.expect("the user's keys")
     }
 }

@@ -11,13 +11,13 @@ use crate::Call;
 
 #[derive(Default)]
 pub(super) struct Strain {
-    /// How many calls fail on each new user or key.
+    /// How many calls fail on each new user, role or key.
     pub delay: usize,
     /// The least time between two calls that are accepted.
     pub gap: Duration,
     accepted: Option<Instant>,
-    /// The failures that each new user has left.
-    users: BTreeMap<String, usize>,
+    /// The failures that each new user or role has left.
+    identities: BTreeMap<String, usize>,
     /// For each new key, whether it has been used, and the failures that it has left after that first success.
     keys: BTreeMap<String, (bool, usize)>,
 }
@@ -36,14 +36,18 @@ impl Strain {
             let message = "The security token included in the request is invalid.";
             return Some((StatusCode::FORBIDDEN, "InvalidClientTokenId", message.into()));
         }
-        let left = self.users.get_mut(&call.target).filter(|left| **left > 0 && call.op != "CreateUser")?;
+        let left = self
+            .identities
+            .get_mut(&call.target)
+            .filter(|left| **left > 0 && !matches!(call.op.as_str(), "CreateUser" | "CreateRole"))?;
         *left -= 1;
-        let message = format!("The user with name {} cannot be found.", call.target);
+        let kind = if call.op.contains("Role") { "role" } else { "user" };
+        let message = format!("The {kind} with name {} cannot be found.", call.target);
         Some((StatusCode::NOT_FOUND, "NoSuchEntity", message))
     }
 
-    pub fn made_user(&mut self, name: &str) {
-        self.users.insert(name.to_owned(), self.delay);
+    pub fn made_identity(&mut self, name: &str) {
+        self.identities.insert(name.to_owned(), self.delay);
     }
 
     pub fn made_key(&mut self, id: String) {

@@ -5,6 +5,7 @@ mod crds;
 mod kinds;
 mod objects;
 mod servers;
+mod signing;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,6 +35,7 @@ struct Inner {
     port: Port,
     ca: Ca,
     issuer: Issuer,
+    signing: Mutex<signing::Signing>,
     admin_token: String,
     http: reqwest::Client,
     audit: Mutex<audit::Reader>,
@@ -54,6 +56,7 @@ enum Crds {
 pub struct ClusterBuilder {
     crds: Crds,
     controller_manager: bool,
+    issuer: Option<String>,
     api_server_args: Vec<String>,
 }
 
@@ -81,24 +84,41 @@ impl ClusterBuilder {
         self
     }
 
+    /// The `iss` of its tokens. The `jwks_uri` is then the API server's own address, as it is by default.
+    pub fn issuer(mut self, url: &str) -> Self {
+        self.issuer = Some(url.to_owned());
+        self
+    }
+
     pub fn api_server_arg(mut self, arg: &str) -> Self {
         self.api_server_args.push(arg.to_owned());
         self
     }
 
     pub async fn start(self) -> Cluster {
-        let ca = Ca::generate();
+        let (ca, port, admin_token) =
+            (Ca::generate(), Port::reserve(), format!("{:032x}", fastrand::u128(..)));
+        let url =
+            self.issuer.clone().unwrap_or_else(|| format!("https://issuer-{:08x}.test", fastrand::u32(..)));
+        let signing = Mutex::new(signing::Signing { issuers: vec![url.clone()], keys: vec![0] });
+        let issuer = Issuer {
+            url,
+            address: port.addr().to_string(),
+            ca: ca.clone(),
+            admin_token: admin_token.clone(),
+        };
         let cluster = Cluster(Arc::new(Inner {
             api_server: Mutex::default(),
             others: Mutex::default(),
             options: self,
             etcd_port: Port::reserve(),
             etcd_peer_port: Port::reserve(),
-            port: Port::reserve(),
+            port,
             http: ca.client(),
             ca,
-            issuer: Issuer::generate(),
-            admin_token: format!("{:032x}", fastrand::u128(..)),
+            issuer,
+            signing,
+            admin_token,
             audit: Mutex::default(),
             dir: paths::scratch("cluster"),
         }));

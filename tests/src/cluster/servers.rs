@@ -19,7 +19,6 @@ impl Cluster {
         self.write_file("ca.crt", &self.ca().pem());
         self.write_file("server.crt", &certificate.cert);
         self.write_file("server.key", &certificate.key);
-        self.write_file("issuer.key", &self.issuer().key_pem());
         self.write_file("audit-policy.json", &audit::policy().to_string());
         self.write_file(
             "tokens.csv",
@@ -92,9 +91,6 @@ impl Cluster {
             "--tls-private-key-file=server.key",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
-            &format!("--service-account-issuer={}", self.issuer().url),
-            "--service-account-key-file=issuer.key",
-            "--service-account-signing-key-file=issuer.key",
             "--audit-policy-file=audit-policy.json",
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=100000",
@@ -107,7 +103,7 @@ impl Cluster {
             // Nothing would create the `default` ServiceAccount that a Pod needs.
             command.arg("--disable-admission-plugins=ServiceAccount");
         }
-        command.args(&self.0.options.api_server_args);
+        command.args(self.signing_flags()).args(&self.0.options.api_server_args);
         // It exits if its start-up hooks take half a minute, as they can on an overloaded machine.
         for last_try in [false, false, true] {
             let server = Arc::new(self.spawn("kube-apiserver", &mut command));

@@ -1,0 +1,3 @@
+//! Roles in place of keys on AWS, and the issuer that they trust.
+
+mod fixtures;
