@@ -360,7 +360,8 @@ pub struct Trust<'a> {
     /// The cloud's names for the cluster's issuer, and for its former ones while their tokens are in use.
     pub providers: &'a [String],
     pub audience: &'a str,
-    /// The namespaces of the request's former Secrets, whose pods may still use the role.
+    /// The namespaces of the request's former Secrets, whose pods may still use the role. The ServiceAccounts
+    /// there that it trusts already stay trusted, and none is added.
     pub former_namespaces: &'a [String],
 }
 

@@ -1,3 +1,4 @@
 //! Roles in place of keys on AWS, and the issuer that they trust.
 
 mod fixtures;
+mod roles;

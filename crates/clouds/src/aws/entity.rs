@@ -25,7 +25,7 @@ impl Aws {
         let is_blind = caller.is_none() && boundary.is_none();
         create(boundary).await.map_err(|failure| match failure.cause {
             Cause::Denied if is_blind => failure.during(
-                "no permissions boundary was set, since the root is denied iam:GetUser on itself and cannot read its own",
+                "no permissions boundary was set, since the root is denied iam:GetUser on itself, or iam:GetRole if it is a role, and cannot read its own",
             ),
             Cause::Denied => {
                 // The root may have been given a boundary since we looked.

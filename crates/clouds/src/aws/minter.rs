@@ -82,23 +82,10 @@ impl Aws {
         {
             return Ok((user, false));
         }
-        let caller = self.caller(root).await.unless(Cause::Denied)?;
-        let of_root = caller.as_ref().and_then(|caller| caller.boundary.clone());
-        let boundary = identity.boundary.map(str::to_owned).or(of_root);
-        let is_blind = caller.is_none() && boundary.is_none();
-        match calls.create(&tags::wanted(&self.cluster, identity.request, &Owner::Us), boundary).await {
-            Ok(Some(user)) => Ok((user, true)),
-            Ok(None) => Ok((calls.get().await?.ok_or_else(|| calls.unseen())?, false)),
-            Err(failure) if failure.cause == Cause::Denied && is_blind => Err(failure.during(
-                "no permissions boundary was set, since the root is denied iam:GetUser on itself, or iam:GetRole if it is a role, and cannot read its own",
-            )),
-            Err(failure) => {
-                // The root may have been given a boundary since we looked.
-                if failure.cause == Cause::Denied {
-                    self.callers.forget(&root.digest());
-                }
-                Err(failure)
-            }
+        let tags = tags::wanted(&self.cluster, identity.request, &Owner::Us);
+        match self.create_bounded(root, identity.boundary, |boundary| calls.create(&tags, boundary)).await? {
+            Some(user) => Ok((user, true)),
+            None => Ok((calls.get().await?.ok_or_else(|| calls.unseen())?, false)),
         }
     }
 

@@ -25,10 +25,9 @@ pub struct Convergence<'a> {
     aws: &'a Aws,
     root: &'a Data,
     identity: Identity<'a>,
-    providers: &'a [String],
+    trust: Trust<'a>,
     names: Names,
     calls: RoleCalls<'a>,
-    trust: Value,
     policy: Option<String>,
 }
 
@@ -42,12 +41,11 @@ impl<'a> Convergence<'a> {
     ) -> Result<Self> {
         Ok(Self {
             calls: RoleCalls { iam: aws.iam(root)?, name: identity.name },
-            providers: trust.providers,
-            trust: trust::document(identity.request, trust)?,
             policy: Spec::of(identity.request)?.role_policy(),
             aws,
             root,
             identity,
+            trust,
             names,
         })
     }
@@ -83,7 +81,7 @@ impl<'a> Convergence<'a> {
     }
 
     fn standing(&self, role: &Found) -> Standing {
-        Standing::of(role, &self.aws.cluster, self.identity.request, self.providers)
+        Standing::of(role, &self.aws.cluster, self.identity.request, self.trust.providers)
     }
 
     /// Other names under which the request may have a role already, or one to adopt.
@@ -103,8 +101,16 @@ impl<'a> Convergence<'a> {
     async fn follow(&self, leads: Vec<String>) -> Result<Option<String>> {
         for lead in leads {
             let calls = RoleCalls { iam: self.calls.iam.clone(), name: &lead };
-            // A root's permissions may cover only some roles, and the others cannot become ours.
-            let role = calls.get().await.unless(Cause::Denied)?.flatten();
+            let role = match calls.get().await {
+                Err(denial) if denial.cause == Cause::Denied && self.identity.adopts => {
+                    return Err(denial.during(format!(
+                        "cannot adopt IAM role {lead}; let the root keep that role too, or remove the annotation \
+                         keyturn.dev/adopt from the request to get a new one"
+                    )));
+                }
+                // A root's permissions may cover only some roles, and the others are not ours.
+                answer => answer.unless(Cause::Denied)?.flatten(),
+            };
             if role.is_some_and(|role| self.standing(&role).refusal(&lead, self.identity.adopts).is_none()) {
                 return Ok(Some(lead.clone()));
             }
@@ -115,8 +121,8 @@ impl<'a> Convergence<'a> {
     /// `None` if the name is taken.
     async fn create(&self) -> Result<Option<Found>> {
         let request = self.identity.request;
-        let (description, trust) = (marks::description(request), self.trust.to_string());
-        let tags = marks::wanted(&self.aws.cluster, request);
+        let trust = trust::document(request, self.trust, &Value::Null)?.to_string();
+        let (description, tags) = (marks::description(request), marks::wanted(&self.aws.cluster, request));
         let create = |boundary| self.calls.create(&description, &trust, &tags, boundary);
         let role = self.aws.create_bounded(self.root, self.identity.boundary, create).await?;
         if role.is_some()
@@ -129,6 +135,7 @@ impl<'a> Convergence<'a> {
 
     /// Returns whether that changed who may assume the role, or what it may do. Others' policies stay.
     async fn mend(&self, role: &Found) -> Result<bool> {
+        let trust = trust::document(self.identity.request, self.trust, &role.trust)?;
         // First, so that no crash leaves a role changed that is not marked as ours.
         self.retag(role).await?;
         // Before the rest, which the CredentialsPolicy may admit only within it. One that none asks for any more stays.
@@ -137,9 +144,9 @@ impl<'a> Convergence<'a> {
             self.calls.set_boundary(arn).await?;
         }
         // Before the policy, so that a ServiceAccount that was taken off the list never gets the new rights.
-        let has_trust = trust::is_same(&self.trust, &role.trust);
+        let has_trust = trust::is_same(&trust, &role.trust);
         if !has_trust {
-            self.calls.set_trust(&self.trust.to_string()).await?;
+            self.calls.set_trust(&trust.to_string()).await?;
         }
         let has_policy = self.calls.has_policy(self.policy.as_deref()).await?;
         match &self.policy {

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use crate::traits::Trust;
 
+const SUBJECT: &str = "system:serviceaccount:";
+
 /// A name that Kubernetes allows has no character that means something in a policy.
 pub fn check_accounts(request: &CredentialsRequest) -> Result<()> {
     let names = &request.spec.service_account_names;
@@ -27,22 +29,26 @@ pub fn check_accounts(request: &CredentialsRequest) -> Result<()> {
     }
 }
 
-pub fn document(request: &CredentialsRequest, trust: Trust<'_>) -> Result<Value> {
+/// `present` is the policy that the role has, or null.
+pub fn document(request: &CredentialsRequest, trust: Trust<'_>, present: &Value) -> Result<Value> {
     check_accounts(request)?;
     // IAM would read `${` as the start of a variable. A `*` is plain text to StringEquals.
     if trust.audience.is_empty() || trust.audience.contains("${") {
         return Err(Cause::Blocked.because("--token-audience must not be empty or contain ${"));
     }
-    let (target, mut subjects) = (request.target(), BTreeSet::new());
-    for namespace in trust.former_namespaces.iter().chain([&target.namespace]) {
-        if !key::is_label(namespace) {
-            return Err(
-                Cause::Invalid.because(format!("{} cannot name a namespace", text::quoted(namespace)))
-            );
-        }
-        let names = request.spec.service_account_names.iter();
-        subjects.extend(names.map(|name| format!("system:serviceaccount:{namespace}:{name}")));
+    let namespace = request.target().namespace;
+    if !key::is_label(&namespace) {
+        return Err(Cause::Invalid.because(format!("{} cannot name a namespace", text::quoted(&namespace))));
     }
+    let names = request.spec.service_account_names.iter();
+    let mut subjects: BTreeSet<String> = names.map(|name| format!("{SUBJECT}{namespace}:{name}")).collect();
+    let is_kept = |subject: &&str| {
+        let account = subject.strip_prefix(SUBJECT).and_then(|rest| rest.split_once(':'));
+        account.is_some_and(|(of, name)| {
+            of != namespace && trust.former_namespaces.iter().any(|it| it == of) && key::is_subdomain(name)
+        })
+    };
+    subjects.extend(subjects_in(present).into_iter().filter(is_kept).map(str::to_owned));
     // All conditions of a statement must hold, and their keys name the issuer. So each issuer needs its own.
     let statement = |provider: &String| {
         let (_, issuer) = provider.split_once(":oidc-provider/")?;
@@ -78,9 +84,19 @@ fn is_within(some: &Value, all: &Value) -> bool {
 
 /// Whether the policy lets in some token of one of these providers.
 pub fn accepts_any(policy: &Value, providers: &[String]) -> bool {
-    let allowing = items(&policy["Statement"]).iter().filter(|statement| statement["Effect"] == "Allow");
-    let mut named = allowing.flat_map(|statement| items(&statement["Principal"]["Federated"]));
+    let mut named = allowing(policy).flat_map(|statement| items(&statement["Principal"]["Federated"]));
     named.any(|name| providers.iter().any(|provider| name.as_str() == Some(provider.as_str())))
+}
+
+fn subjects_in(policy: &Value) -> Vec<&str> {
+    let conditions =
+        allowing(policy).filter_map(|statement| statement["Condition"]["StringEquals"].as_object());
+    let lists = conditions.flatten().filter(|(key, _)| key.ends_with(":sub"));
+    lists.flat_map(|(_, list)| items(list)).filter_map(Value::as_str).collect()
+}
+
+fn allowing(policy: &Value) -> impl Iterator<Item = &Value> {
+    items(&policy["Statement"]).iter().filter(|statement| statement["Effect"] == "Allow")
 }
 
 fn items(value: &Value) -> &[Value] {
@@ -102,14 +118,17 @@ mod tests {
         let mut request = request("team", "app");
         request.spec.service_account_names = owned(accounts);
         let (providers, formers) = (owned(providers), owned(formers));
-        document(&request, Trust { providers: &providers, audience, former_namespaces: &formers })
+        let subjects = ["old:job", "other:web", "team:gone"].map(|it| format!("{SUBJECT}{it}"));
+        let present =
+            json!({"Statement": [{"Effect": "Allow", "Condition": {"StringEquals": {"x:sub": subjects}}}]});
+        document(&request, Trust { providers: &providers, audience, former_namespaces: &formers }, &present)
     }
 
     #[test]
-    fn each_issuer_is_trusted_for_the_exact_subjects_and_the_audience() {
+    fn each_issuer_is_trusted_for_the_listed_subjects_and_those_that_a_former_namespace_had() {
         let former = "arn:aws:iam::1:oidc-provider/old.test";
-        let made = policy(&["web", "web"], &[PROVIDER, former], "sts", &["old"]).unwrap();
-        let subjects = json!(["system:serviceaccount:old:web", "system:serviceaccount:team:web"]);
+        let made = policy(&["web", "web"], &[PROVIDER, former], "sts", &["old", "never", "team"]).unwrap();
+        let subjects = json!(["system:serviceaccount:old:job", "system:serviceaccount:team:web"]);
         let conditions = [0_usize, 1].map(|index| made["Statement"][index]["Condition"].clone());
         let expected = [
             json!({"StringEquals": {"new.test/id:aud": "sts", "new.test/id:sub": subjects}}),
@@ -130,7 +149,6 @@ mod tests {
         assert!(policy(&[], &[PROVIDER], "sts", &[]).is_err());
         assert!(policy(&["web"], &[], "sts", &[]).is_err());
         assert!(policy(&["web"], &[PROVIDER], "${aws:userid}", &[]).is_err());
-        assert!(policy(&["web"], &[PROVIDER], "sts", &["*"]).is_err());
     }
 
     #[test]
