@@ -407,6 +407,9 @@ pub trait Roles: Send + Sync {
     /// It creates one only under a name that derives from the request, so nobody gains by forging the name.
     async fn converge(&self, root: &Data, identity: Identity<'_>, trust: Trust<'_>) -> Result<Converged>;
 
+    /// Whether there is a role of this name that carries the request's marks.
+    async fn exists(&self, root: &Data, identity: Identity<'_>) -> Result<bool>;
+
     /// Deletes the role. It is success if the request has none of this name: another owner's is left as it is.
     async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()>;
 

@@ -176,6 +176,8 @@ async fn a_strangers_role_is_left_alone(rig: &Rig, provider: &str) {
     let before = rig.cloud.role(&arn).await.unwrap();
     rig.federated("taken").annotation(ADOPT, "true").apply(rig).await;
     not_ready(rig, "taken", "belongs to someone else").await;
+    rig.federated("taken").annotation(ADOPT, "true").secret("app/free").apply(rig).await;
+    assert_eq!(rig.has_role("taken").await.name, name_for("free"));
     remove(rig, "taken").await;
     assert_eq!(rig.cloud.role(&arn).await.unwrap(), before);
 }
@@ -223,7 +225,8 @@ async fn a_secret_leads_only_to_a_role_that_was_made_for_it(rig: &Rig, provider:
         .await;
         remove(rig, secret).await;
         role_gone(rig, &expected).await;
-        assert_eq!(rig.cloud.role(&before.name).await.ok(), (!is_adopted).then_some(before));
+        let left = rig.cloud.role(&before.name).await.ok();
+        assert_eq!(left, (!is_adopted).then_some(before));
     }
 }
 

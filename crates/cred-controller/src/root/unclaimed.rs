@@ -211,7 +211,7 @@ impl Search<'_> {
         let mut found = roles.unclaimed(&root.data, &recorded).await?;
         if !found.is_empty() {
             let requests = Api::<CredentialsRequest>::all(self.shell.client.clone());
-            let mut live = BTreeSet::new();
+            let mut live = BTreeSet::<String>::new();
             apiserver::for_each(requests, ListParams::default(), |it| live.extend([roles.mark(&it)])).await?;
             found.retain(|_, mark| !live.contains(mark.as_str()));
         }

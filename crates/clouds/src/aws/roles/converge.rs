@@ -69,12 +69,15 @@ impl<'a> Convergence<'a> {
         }
         let Some(role) = found else { return Ok(Converged::Elsewhere(self.names.first().to_owned())) };
         let standing = self.standing(&role);
-        if matches!(standing, Standing::Neighbours(_)) && name != self.names.hashed {
-            let next = if may_create { self.names.hashed.as_str() } else { self.names.first() };
+        if let Some(next) = standing.next_name(name, &self.names) {
             return Ok(Converged::Elsewhere(next.to_owned()));
         }
         if let Some(refusal) = standing.refusal(name, self.identity.adopts) {
             return Err(refusal);
+        }
+        // IAM finds a role by its name in any case of letters, and its policy is named after it.
+        if let Some(spelling) = names::in_arn(&role.arn).filter(|spelling| *spelling != name) {
+            return Ok(Converged::Elsewhere(spelling.to_owned()));
         }
         let is_changed = self.mend(&role).await?;
         Ok(self.in_order(role, is_changed))

@@ -4,6 +4,7 @@ use keyturn_common::api::request::CredentialsRequest;
 use keyturn_rules::failure::{Cause, Failure};
 use serde_json::Value;
 
+use super::names::Names;
 use super::trust;
 use crate::aws::tags::{self, CLUSTER, REQUEST, Tags};
 use crate::owner::Owner;
@@ -60,6 +61,16 @@ impl Standing {
             }
             Owner::Twin(owner) => Self::Adoptable(owner),
             Owner::Us | Owner::GoOperator => Self::Adoptable("ccoctl, or has lost Keyturn's tags".into()),
+        }
+    }
+
+    /// The name to try in place of that of this role, if any.
+    pub fn next_name<'a>(&self, name: &str, names: &'a Names) -> Option<&'a str> {
+        match self {
+            // The name is from before the Secret was renamed, or from another cluster's backup.
+            Self::Neighbours(_) | Self::Foreign(_) if !names.is_derived(name) => Some(names.first()),
+            Self::Neighbours(_) if name != names.hashed => Some(names.hashed.as_str()),
+            _ => None,
         }
     }
 

@@ -68,16 +68,21 @@ impl Roles for Aws {
         convergence.run().await
     }
 
-    async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()> {
+    async fn exists(&self, root: &Data, identity: Identity<'_>) -> Result<bool> {
         if !names::is_valid(identity.name) {
+            return Ok(false);
+        }
+        let calls = RoleCalls { iam: self.iam(root)?, name: identity.name };
+        let role = calls.get().await?;
+        Ok(role
+            .is_some_and(|role| Standing::of(&role, &self.cluster, identity.request, &[]) == Standing::Ours))
+    }
+
+    async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()> {
+        if !Roles::exists(self, root, identity).await? {
             return Ok(());
         }
         let calls = RoleCalls { iam: self.iam(root)?, name: identity.name };
-        let Some(role) = calls.get().await? else { return Ok(()) };
-        if Standing::of(&role, &self.cluster, identity.request, &[]) != Standing::Ours {
-            tracing::info!(role = identity.name, "left an IAM role that lacks this request's marks");
-            return Ok(());
-        }
         calls.delete().await
     }
 
