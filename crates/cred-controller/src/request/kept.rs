@@ -1,11 +1,13 @@
-//! Keeps the rotation settings of a release's request when the cluster-version operator replaces its annotations.
+//! Keeps the mode and the rotation settings of a release's request when the cluster-version operator replaces its annotations.
 //!
-//! Without them an overlap could end early, or a key that had opted out could rotate. The status survives the
-//! replacement, so it has a copy. The note does not, and that tells a replacement from an admin's edit.
+//! Without them an overlap could end early, a key that had opted out could rotate, or a role could give way to a
+//! key. The status survives the replacement, so it has a copy. The note does not, and that tells a replacement from
+//! an admin's edit.
 
 use std::collections::BTreeMap;
 
 use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::mode;
 use keyturn_rules::policy::SETTINGS;
 use keyturn_rules::spec::status_field;
 use keyturn_rules::stored::note;
@@ -16,6 +18,10 @@ const FIELD: &str = "keyturnSettings";
 
 type Annotations = BTreeMap<String, String>;
 
+fn names() -> impl Iterator<Item = &'static str> {
+    SETTINGS.into_iter().chain([mode::ANNOTATION])
+}
+
 /// The settings to put back. One that the release itself has brought wins.
 pub fn lost(request: &CredentialsRequest) -> Annotations {
     if !request.is_of_release() || request.metadata.annotation(note::ANNOTATION).is_some() {
@@ -23,7 +29,9 @@ pub fn lost(request: &CredentialsRequest) -> Annotations {
     }
     let mut copy: Annotations =
         status_field(request, FIELD).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-    copy.retain(|name, _| SETTINGS.contains(&name.as_str()) && request.metadata.annotation(name).is_none());
+    copy.retain(|name, _| {
+        names().any(|kept| kept == name.as_str()) && request.metadata.annotation(name).is_none()
+    });
     copy
 }
 
@@ -31,7 +39,7 @@ pub fn lost(request: &CredentialsRequest) -> Annotations {
 pub fn record(request: &CredentialsRequest, fields: &mut Value) {
     let Some(fields) = fields.as_object_mut() else { return };
     let mut copy = lost(request);
-    for name in SETTINGS.into_iter().filter(|_| request.is_of_release()) {
+    for name in names().filter(|_| request.is_of_release()) {
         copy.extend(request.metadata.annotation(name).map(|value| (name.to_owned(), value.to_owned())));
     }
     if copy.is_empty() {
@@ -79,6 +87,16 @@ mod tests {
         assert_eq!(recorded(&replaced), fields, "a status that is written meanwhile keeps the copy");
         let with_its_own = request(GO_NAMESPACE, json!({AGE: "30d"}), &fields);
         assert_eq!(json!(lost(&with_its_own)), json!({OVERLAP: "1d"}));
+    }
+
+    #[test]
+    fn the_mode_outlasts_it_too() {
+        let annotations = json!({mode::ANNOTATION: "federate", note::ANNOTATION: "{}"});
+        let fields = recorded(&request(GO_NAMESPACE, annotations, &json!({})));
+        assert_eq!(
+            json!(lost(&request(GO_NAMESPACE, json!({}), &fields))),
+            json!({mode::ANNOTATION: "federate"})
+        );
     }
 
     #[test]

@@ -1,0 +1,238 @@
+//! A request goes from a key to a role and back, and nothing is taken from a pod on the way.
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use testbed::aws::{allow, provider_spec};
+use testbed::{CLUSTER_NAME, Cloud, Controller, Data, Install, REQUEST, Signal, eventually, object};
+
+use crate::fixtures::*;
+
+const MODE: &str = "keyturn.dev/mode";
+/// Only a pod keeps anything from going.
+const NO_OVERLAP: [&str; 4] = ["--min-overlap", "0s", "--max-overlap", "0s"];
+
+#[tokio::test]
+async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credential() {
+    let rig = Rig::federating().await;
+    let mut crds = Install::overlay("kubernetes").component("tenants").render().await;
+    crds.retain(|it| it["metadata"]["name"] == "credentialspolicies.keyturn.dev");
+    rig.install_crds(&crds).await;
+    let controller = rig.publisher().args(NO_OVERLAP).lead().await;
+    rig.apply(object("ServiceAccount", &format!("app/{WORKER}"), json!({}))).await;
+    a_key_and_then_a_role_stay_for_as_long_as_a_pod_holds_them(&rig).await;
+    an_unfit_pod_keeps_the_key_which_can_still_be_revoked(&rig, &controller).await;
+    a_slip_or_a_refused_role_takes_nothing_away(&rig).await;
+    a_secret_that_moves_keeps_its_role_for_the_pods_that_it_leaves(&rig).await;
+    a_role_that_the_request_names_as_its_own_stays(&rig).await;
+    a_policy_bounds_a_tenants_role(&rig).await;
+    a_copy_of_the_root_gives_way_to_a_role_or_a_key(&rig).await;
+    a_role_that_no_status_names_goes_with_its_request(&rig, controller).await;
+}
+
+async fn with_key(rig: &Rig, name: &str) -> Data {
+    rig.federated(name).annotation(MODE, "mint").apply(rig).await;
+    rig.provisioned(name).await
+}
+
+async fn start_pod(rig: &Rig, name: &str, spec: Value) {
+    rig.create(object("Pod", &format!("app/{name}"), json!({"spec": spec}))).await;
+}
+
+async fn shows_mode(rig: &Rig, request: &str, mode: &str) -> Value {
+    eventually(&format!("{request} is in mode {mode}"), || async {
+        let status = rig.get(REQUEST, request).await?["status"].clone();
+        ensure!(status["mode"] == mode, "its status is {status}");
+        Ok(status)
+    })
+    .await
+}
+
+async fn new_key(rig: &Rig, name: &str, old: &Data) -> Data {
+    eventually(&format!("{name} has a new key"), || async {
+        let secret = rig.check_provisioned(name).await?;
+        ensure!(secret != *old, "its Secret is as it was");
+        rig.cloud.works(&secret).await?;
+        Ok(secret)
+    })
+    .await
+}
+
+async fn key_gone(rig: &Rig, key: &Data) {
+    eventually("the old key is deleted", || async {
+        let identities = rig.cloud.identities().await;
+        ensure!(!identities.iter().any(|it| it.keys.contains(&key["aws_access_key_id"])), "it is there");
+        Ok(())
+    })
+    .await;
+}
+
+/// Each case begins and ends with an empty account.
+async fn delete(rig: &Rig, request: &str) {
+    rig.delete(REQUEST, request).await;
+    rig.gone(REQUEST, request).await;
+    assert!(rig.cloud.roles().await.is_empty(), "a role is left");
+    assert!(rig.cloud.identities().await.is_empty(), "a user is left");
+}
+
+async fn a_key_and_then_a_role_stay_for_as_long_as_a_pod_holds_them(rig: &Rig) {
+    let key = with_key(rig, "both").await;
+    start_pod(rig, "with-key", fit_pod_spec("both")).await;
+    rig.annotate(REQUEST, "both", MODE, "federate").await;
+    let role = rig.has_role("both").await;
+    rig.reports("both", "Rotating", "app/with-key").await;
+    rig.cloud.works(&key).await.expect("a pod holds the key");
+    rig.delete("Pod", "app/with-key").await;
+    key_gone(rig, &key).await;
+    rig.wait_condition(REQUEST, "both", "Rotating", "False").await;
+    let fields = shows_mode(rig, "both", "federate").await["providerStatus"].clone();
+    assert_eq!((&fields["roleARN"], &fields["user"]), (&json!(role.arn), &Value::Null));
+
+    let token_form = rig.secret("app/both").await.unwrap();
+    start_pod(rig, "with-role", fit_pod_spec("both")).await;
+    rig.annotate(REQUEST, "both", MODE, "mint").await;
+    new_key(rig, "both", &token_form).await;
+    rig.reports("both", "Rotating", "app/with-role").await;
+    rig.assume(&token_form, "app/worker").await.expect("a pod holds the role");
+    rig.delete("Pod", "app/with-role").await;
+    role_gone(rig, &role.name).await;
+    rig.wait_condition(REQUEST, "both", "Rotating", "False").await;
+    assert_eq!(shows_mode(rig, "both", "mint").await["providerStatus"]["role"], Value::Null);
+    delete(rig, "both").await;
+}
+
+async fn an_unfit_pod_keeps_the_key_which_can_still_be_revoked(rig: &Rig, controller: &Controller) {
+    let key = with_key(rig, "unfit").await;
+    let mut spec = fit_pod_spec("unfit");
+    spec["volumes"][1] = json!({"name": "token", "emptyDir": {}});
+    start_pod(rig, "no-token", spec).await;
+    rig.annotate(REQUEST, "unfit", MODE, "federate").await;
+    let ready = not_ready(rig, "unfit", "app/no-token").await;
+    assert_eq!(ready["reason"], "ConsumersUnfit");
+    assert!(ready["message"].as_str().unwrap().contains("serviceAccountToken"), "{ready}");
+    event(rig, "unfit", "Warning", "app/no-token").await;
+    eventually("the request is counted", || async {
+        ensure!(controller.metric(r#"keyturn_federated_requests{state="unfit"}"#).await? == 1.0);
+        Ok(())
+    })
+    .await;
+    assert_eq!(rig.secret("app/unfit").await.unwrap(), key);
+
+    rig.annotate(REQUEST, "unfit", "keyturn.dev/revoke", "1").await;
+    new_key(rig, "unfit", &key).await;
+    key_gone(rig, &key).await;
+    assert!(rig.cloud.roles().await.is_empty());
+
+    rig.delete("Pod", "app/no-token").await;
+    rig.has_role("unfit").await;
+    rig.wait_condition(REQUEST, "unfit", "Ready", "True").await;
+    delete(rig, "unfit").await;
+}
+
+async fn a_slip_or_a_refused_role_takes_nothing_away(rig: &Rig) {
+    let key = rig.provision("slip").await;
+    for (asked, told) in [("passthrough", "use mint or federate"), ("federate", "serviceAccountNames")] {
+        rig.annotate(REQUEST, "slip", MODE, asked).await;
+        assert_eq!(not_ready(rig, "slip", told).await["reason"], "InvalidRequest");
+        assert_eq!(rig.secret("app/slip").await.unwrap(), key);
+    }
+
+    let refusal = rig.cloud.faults().on("CreateRole").error(403, "AccessDenied");
+    rig.patch(REQUEST, "slip", json!({"spec": {"serviceAccountNames": [WORKER]}})).await;
+    assert_eq!(not_ready(rig, "slip", "iam:CreateRole").await["reason"], "RoleUnavailable");
+    rig.annotate(REQUEST, "slip", "keyturn.dev/rotate", "1").await;
+    new_key(rig, "slip", &key).await;
+    refusal.clear();
+    rig.annotate(REQUEST, "slip", MODE, "Federate").await;
+    rig.has_role("slip").await;
+
+    let token_form = rig.secret("app/slip").await.unwrap();
+    rig.annotate(REQUEST, "slip", MODE, "mnit").await;
+    not_ready(rig, "slip", "use mint or federate").await;
+    assert_eq!(rig.secret("app/slip").await.unwrap(), token_form);
+    rig.assume(&token_form, "app/worker").await.expect("the role stays");
+    delete(rig, "slip").await;
+}
+
+async fn a_secret_that_moves_keeps_its_role_for_the_pods_that_it_leaves(rig: &Rig) {
+    let role = rig.federate("moved").await;
+    let token_form = rig.secret("app/moved").await.unwrap();
+    start_pod(rig, "left", fit_pod_spec("moved")).await;
+    rig.patch(REQUEST, "moved", json!({"spec": {"secretRef": {"namespace": "default"}}})).await;
+    assert_eq!(rig.has_role("moved").await.arn, role.arn);
+    rig.reports("moved", "Rotating", "app/left").await;
+    rig.assume(&token_form, "app/worker").await.expect("a pod uses the former Secret");
+
+    rig.delete("Pod", "app/left").await;
+    rig.gone("Secret", "app/moved").await;
+    rig.wait_condition(REQUEST, "moved", "Rotating", "False").await;
+    assert!(rig.assume(&token_form, "app/worker").await.is_err(), "the former namespace is still trusted");
+    delete(rig, "moved").await;
+}
+
+async fn a_role_that_the_request_names_as_its_own_stays(rig: &Rig) {
+    let role = rig.federate("named").await;
+    let spec = json!({"providerSpec": {"stsIAMRoleARN": role.arn}, "cloudTokenPath": TOKEN_PATH});
+    rig.patch(REQUEST, "named", json!({"spec": spec})).await;
+    shows_mode(rig, "named", "token").await;
+    rig.quiet().await;
+    assert_eq!(rig.has_role("named").await.arn, role.arn);
+    delete(rig, "named").await;
+}
+
+async fn a_policy_bounds_a_tenants_role(rig: &Rig) {
+    let (tenant, boundary) = ("team/reader", rig.cloud.create_policy("teams", &[allow(&["s3:*"])]).await);
+    rig.namespace("team").await;
+    let asking = |action| rig.federated(tenant).spec("providerSpec", provider_spec(&[action]));
+    rig.apply(json!({
+        "apiVersion": "keyturn.dev/v1alpha1", "kind": "CredentialsPolicy", "metadata": {"name": "teams"},
+        "spec": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "team"}},
+            "aws": {"actions": ["s3:Get*"], "resources": ["*"], "permissionsBoundary": boundary},
+        },
+    }))
+    .await;
+    rig.quiet().await;
+    asking("iam:CreateUser").apply(rig).await;
+    assert_eq!(not_ready(rig, tenant, "iam:CreateUser").await["reason"], "PolicyDenied");
+    assert!(rig.cloud.roles().await.is_empty());
+
+    asking("s3:GetObject").apply(rig).await;
+    let role = rig.has_role(tenant).await;
+    assert_eq!(role.boundary, Some(boundary));
+    asking("s3:PutObject").apply(rig).await;
+    assert_eq!(not_ready(rig, tenant, "s3:PutObject").await["reason"], "PolicyDenied");
+    assert_eq!(rig.cloud.role(&role.name).await.unwrap().policies, role.policies);
+    delete(rig, tenant).await;
+}
+
+async fn a_copy_of_the_root_gives_way_to_a_role_or_a_key(rig: &Rig) {
+    rig.set_mode("Passthrough").await;
+    rig.root_annotated("passthrough").await;
+    rig.request("copy").spec("serviceAccountNames", json!([WORKER])).apply(rig).await;
+    assert_eq!(rig.provisioned("copy").await["aws_access_key_id"], rig.root["aws_access_key_id"]);
+    rig.annotate(REQUEST, "copy", MODE, "federate").await;
+    let role = rig.has_role("copy").await;
+
+    let token_form = rig.secret("app/copy").await.unwrap();
+    rig.annotate(REQUEST, "copy", MODE, "mint").await;
+    let key = new_key(rig, "copy", &token_form).await;
+    assert_ne!(key["aws_access_key_id"], rig.root["aws_access_key_id"]);
+    role_gone(rig, &role.name).await;
+    delete(rig, "copy").await;
+}
+
+/// The role's name follows from a `secretRef` that the next leader never sees.
+async fn a_role_that_no_status_names_goes_with_its_request(rig: &Rig, controller: Controller) {
+    let creation = rig.cloud.faults().on("CreateRole").hold_after();
+    rig.federated("lost").apply(rig).await;
+    creation.hit(1).await;
+    controller.stop(Signal::KILL).await;
+    creation.clear();
+    rig.cloud.role(&format!("{CLUSTER_NAME}-app-lost")).await.expect("the call took effect");
+    rig.patch(REQUEST, "lost", json!({"spec": {"secretRef": {"name": "renamed"}}})).await;
+    rig.delete(REQUEST, "lost").await;
+    let next = controller.respawn();
+    next.leading().await;
+    rig.gone(REQUEST, "lost").await;
+    assert!(rig.cloud.roles().await.is_empty());
+}
