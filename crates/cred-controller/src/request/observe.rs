@@ -60,7 +60,13 @@ pub async fn observe(
     let held = stored.secret().map(|secret| own_data(&**platform, secret)).unwrap_or_default();
     let blocked = |failure| Blocked { failure, lacks_credential: stored.secret().is_none() };
 
-    let may_have_minted = stored.is_noted_as_minted() || stored.may_have_minted_unnoted(&request, root);
+    let is_hand_made = stored.found.as_ref().is_some_and(|found| found.owner().is_none());
+    // A Secret of ccoctl's that is offered for adoption is no sign of a lost identity.
+    let is_adopting_a_role = is_hand_made
+        && matches!(wish, Some(Wish::Role(_)))
+        && platform.tokens().is_some_and(|tokens| tokens.is_token_form(&held));
+    let may_have_minted =
+        stored.is_noted_as_minted() || !is_adopting_a_role && stored.may_have_minted_unnoted(&request, root);
     let name = match platform.minter() {
         Some(minter) => {
             let is_root = root.as_ref().is_ok_and(|root| root.passthrough.as_ref() == Some(&held));
@@ -77,7 +83,6 @@ pub async fn observe(
     let is_retiring = stored.form.ledger.when(&Item::Identity).is_some();
     let has_identity = is_named || (may_have_minted || is_retiring) && matches!(name, Name::Derived(Ok(_)));
 
-    let is_hand_made = stored.found.as_ref().is_some_and(|found| found.owner().is_none());
     let choice = match (&setup.cloud, &stored.ownership, token_form) {
         (Some(_), Ok(()), Some(Some(unminted))) => Choice { unminted, ..Desired::Token.into() },
         (_, _, Some(form)) if form.is_none() || is_hand_made => Desired::Unmanaged.into(),

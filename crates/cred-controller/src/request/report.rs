@@ -184,7 +184,7 @@ fn failure_at_stop(view: &View, wait: Option<&Wait>, phase: Option<&Phase>) -> O
             }
             _ => view.root.clone().err(),
         },
-        (Desired::Federated, Some(Wait::Role)) if !seen.is_in_order() => view.federation.fault.clone(),
+        (Desired::Federated, _) if !seen.is_in_order() => view.federation.fault.clone(),
         (Desired::Minted, _) if !seen.has_credential() => waiting(),
         _ => None,
     }
