@@ -2,5 +2,6 @@
 
 mod fixtures;
 mod life;
+mod plugin;
 mod role_root;
 mod roles;

@@ -22,7 +22,7 @@ async fn the_plugin_shows_roles_unfit_templates_and_the_issuers_health() {
 
     admin.keyturn("uninstall --keep-credentials").await.exits(1).says(&["each new signing key"]);
     admin.keyturn("uninstall --delete-credentials --yes").await.succeeds().says(&["OIDC provider"]);
-    assert!(rig.cloud.roles().await.unwrap().is_empty());
+    assert!(rig.cloud.roles().await.is_empty());
 }
 
 async fn a_role_is_shown_and_has_no_key_to_replace(rig: &Rig, admin: &Shell) {
