@@ -66,6 +66,10 @@ impl Request {
         self
     }
 
+    pub fn body(self, text: &str) -> Self {
+        Self { body: text.to_owned().into(), ..self }
+    }
+
     pub fn json(self, body: &Value) -> Self {
         Self { body: body.to_string().into(), ..self }.header("content-type", "application/json")
     }
@@ -82,10 +86,21 @@ impl Request {
         operation: &'static str,
         refusal: impl Fn(&Answer) -> Failure,
     ) -> Result<Answer> {
+        self.send_allowing(calls, operation, |_| false, refusal).await
+    }
+
+    /// Like [`Self::send`], but it also returns the other answers that `is_allowed` picks.
+    pub async fn send_allowing(
+        &self,
+        calls: &Calls,
+        operation: &'static str,
+        is_allowed: impl Fn(&Answer) -> bool,
+        refusal: impl Fn(&Answer) -> Failure,
+    ) -> Result<Answer> {
         let attempt = || async {
             let (head, body) = calls.http.send(self.effect, self.build()?).await?.into_parts();
             let answer = Answer { operation, status: head.status, headers: head.headers, body };
-            if answer.status.is_success() { Ok(answer) } else { Err(refusal(&answer)) }
+            if answer.status.is_success() || is_allowed(&answer) { Ok(answer) } else { Err(refusal(&answer)) }
         };
         calls.call(operation, attempt).await
     }

@@ -16,6 +16,7 @@ pub mod client;
 #[cfg(test)]
 mod fixtures;
 mod http;
+mod issuers;
 pub mod memo;
 pub mod naming;
 mod outage;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 use keyturn_common::platform::Provider;
 
 use crate::calls::Calls;
+pub use crate::issuers::{Issuers, Site};
 pub use crate::traits::*;
 
 /// Each platform's own flags.

@@ -12,6 +12,8 @@ use keyturn_rules::secret::{Data, Secret};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use crate::issuers::Issuers;
+
 /// The facts that a platform is built from. It is built anew when they change.
 #[derive(Clone, Default, PartialEq)]
 pub struct Cluster {
@@ -136,6 +138,10 @@ pub trait Platform: Send + Sync {
 
     async fn remove_leftovers(&self, _root: &Data, _request: &CredentialsRequest) -> Result<()> {
         Ok(())
+    }
+
+    fn issuers(&self) -> Option<&dyn Issuers> {
+        None
     }
 
     fn minter(&self) -> Option<&dyn Minter> {

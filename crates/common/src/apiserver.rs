@@ -69,6 +69,13 @@ pub async fn for_each<K: Resource + DeserializeOwned>(
     }
 }
 
+/// Reads a path that is not an object's.
+pub async fn get_text(client: &kube::Client, path: &'static str) -> Result<String> {
+    let mut request = http::Request::new(Vec::new());
+    *request.uri_mut() = http::Uri::from_static(path);
+    client.request_text(request).await
+}
+
 /// The HTTP status, if the API server answered.
 pub fn code(error: &Error) -> Option<u16> {
     match error {

@@ -1,5 +1,6 @@
 //! Kubernetes clients on which every call has a deadline and every write passes the gate.
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,22 @@ const THROTTLE_RETRIES: u32 = 3;
 
 /// A client with no gate and no retries, from the given kubeconfig, else `KUBECONFIG`, else the pod.
 pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+    build(&configure(kubeconfig).await?).context("cannot build a Kubernetes client")
+}
+
+/// Like [`connect`], but to one of the API servers, and for reading only. It must prove the usual name.
+pub async fn connect_to(kubeconfig: Option<&Path>, server: SocketAddr) -> anyhow::Result<Client> {
+    let mut config = configure(kubeconfig).await?;
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    // An API server may choose its certificate by the name that is asked for, and an address is never sent as one.
+    let is_service = host.parse::<IpAddr>().is_ok_and(|address| !address.is_loopback())
+        && std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|service| service == host);
+    config.tls_server_name.get_or_insert(if is_service { "kubernetes.default.svc".to_owned() } else { host });
+    config.cluster_url = format!("https://{server}").parse()?;
+    build(&config).context("cannot build a Kubernetes client")
+}
+
+async fn configure(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     let mut config = match kubeconfig {
         Some(path) => {
             let context = || format!("cannot use the kubeconfig {}", path.display());
@@ -51,7 +68,7 @@ pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
     config.connect_timeout = Some(Duration::from_secs(10));
     // HTTPS_PROXY is for cloud traffic, but kube also applies it to a kubeconfig's server.
     config.proxy_url.take_if(|url| is_from_environment(url));
-    build(&config).context("cannot build a Kubernetes client")
+    Ok(config)
 }
 
 /// Whether this proxy is the one that `HTTPS_PROXY` names.

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::consumers::Consumers;
 use crate::flags::Options;
+use crate::issuer::{Issuer, Keeper};
 use crate::objects::Objects;
 use crate::request::{self, Context};
 use crate::root::{Search, Supervisor};
@@ -38,7 +39,9 @@ pub async fn run(shell: Shell, options: Options) -> anyhow::Result<()> {
         leases.synced(),
         go_operator::guard(&shell),
     );
+    let cluster = setup.borrow().settings.cluster.uid.clone();
     let cx = Context {
+        issuer: Issuer::new(&shell, &objects, cluster, options.shard.is_some()),
         shell: shell.clone(),
         consumers: Consumers::new(&shell.client, options.shared_namespaces.clone(), objects.queue.clone()),
         options,
@@ -57,6 +60,7 @@ pub async fn run(shell: Shell, options: Options) -> anyhow::Result<()> {
 async fn term(cx: &Context, http: &CloudHttp, legacy: &Cache<ConfigMap>) -> anyhow::Result<()> {
     let Context { shell, options, objects, setup, roots, .. } = cx;
     let supervisor = Supervisor { shell, options, objects, roots };
+    let keeper = Keeper { shell, options, objects, roots, issuer: &cx.issuer };
     let search = Search { shell, objects, roots, every: options.resync_every };
     loop {
         standby::while_yielding(cx).await;
@@ -81,6 +85,7 @@ async fn term(cx: &Context, http: &CloudHttp, legacy: &Cache<ConfigMap>) -> anyh
             () = until_main_lease_is_ours(cx, false) => tracing::warn!("paused: Keyturn does not hold the main Lease"),
             () = supervisor.run(setup.clone(), http.changes()) => {}
             () = search.run(setup.clone()), if options.shard.is_none() => {}
+            () = keeper.run(setup.clone()), if options.shard.is_none() => {}
             () = root_rotation::run(cx), if options.shard.is_none() => {}
             () = wake_on_changes(cx, http) => {}
             () = passes => {}

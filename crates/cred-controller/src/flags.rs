@@ -87,9 +87,18 @@ pub struct Options {
     /// In token mode, exchange a token of each request's ServiceAccounts and report a mismatch
     #[arg(long, env = "KEYTURN_CHECK_TOKENS")]
     pub check_tokens: bool,
-    /// The audience of the tokens that --check-tokens tries
+    /// The audience of the tokens that roles trust, and that --check-tokens tries
     #[arg(long, env = "KEYTURN_TOKEN_AUDIENCE", default_value = "openshift")]
     pub token_audience: String,
+    /// Publish the cluster's issuer documents in this S3 bucket, which is created if need be
+    #[arg(long, env = "KEYTURN_OIDC_BUCKET", value_name = "NAME", value_parser = parse_bucket)]
+    oidc_bucket: Option<String>,
+    /// How long a signing key stays published after the API servers have dropped it
+    #[arg(long, env = "KEYTURN_OIDC_KEY_RETENTION", default_value = "25h", value_parser = duration::parse)]
+    pub oidc_key_retention: Duration,
+    /// How often the API servers are asked for their signing keys, while federation is in use
+    #[arg(long, env = "KEYTURN_OIDC_POLL_EVERY", default_value = "10s", value_parser = parse_period)]
+    pub oidc_poll_every: Duration,
 }
 
 impl Options {
@@ -107,9 +116,25 @@ impl Options {
         all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
     }
 
+    pub fn oidc_bucket(&self) -> Option<&str> {
+        self.oidc_bucket.as_deref().filter(|name| !name.is_empty())
+    }
+
     pub fn overlaps_cross(&self) -> bool {
         self.min_overlap.zip(self.max_overlap).is_some_and(|(min, max)| min > max)
     }
+}
+
+/// An empty name means none. A dot is refused, since S3's certificate does not cover such a bucket's address.
+fn parse_bucket(text: &str) -> anyhow::Result<String> {
+    let text = text.trim();
+    let name = ["s3://", "arn:aws:s3:::"].iter().find_map(|start| text.strip_prefix(start)).unwrap_or(text);
+    let name = name.trim_end_matches('/');
+    anyhow::ensure!(
+        text.is_empty() || (name.len() >= 3 && keyturn_common::key::is_label(name)),
+        "give the bucket's name alone: 3 to 63 lower-case letters, digits and hyphens, with no dot"
+    );
+    Ok(name.to_owned())
 }
 
 fn parse_window(text: &str) -> Result<String, BadWindow> {

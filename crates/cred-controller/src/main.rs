@@ -5,6 +5,7 @@ mod controller;
 mod flags;
 mod gauges;
 mod inspect;
+mod issuer;
 mod lifecycle;
 mod objects;
 mod request;

@@ -10,6 +10,7 @@ mod fixtures;
 pub mod gcp;
 pub mod holders;
 pub mod inspect;
+pub mod issuer;
 pub mod ledger;
 pub mod note;
 pub mod phases;

@@ -7,7 +7,7 @@ use keyturn_common::{Key, key};
 
 use crate::failure::{Cause, Result};
 use crate::spec::refuse_unknown_at;
-use crate::stored::{PUBLISHED_ROOT, REFUSED_ROOTS, ledger};
+use crate::stored::{PUBLISHED_ROOT, REFUSED_ROOTS, issuer, ledger};
 
 /// Those of an ObjectReference.
 const SECRET_REF_FIELDS: &[&str] =
@@ -45,7 +45,7 @@ pub fn check_reach(request: &CredentialsRequest, target: &Key, homes: Homes<'_>)
 }
 
 fn is_state(name: &str) -> bool {
-    name.starts_with(ledger::NAME_PREFIX) || [PUBLISHED_ROOT, REFUSED_ROOTS].contains(&name)
+    name.starts_with(ledger::NAME_PREFIX) || [PUBLISHED_ROOT, REFUSED_ROOTS, issuer::NAME].contains(&name)
 }
 
 #[cfg(test)]

@@ -71,6 +71,13 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [credentialsrequests.cloudcredential.openshift.io]
     verbs: [get]
+  # For federation: to ask each API server for its signing keys.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  - nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks]
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -64,6 +64,16 @@ spec:
               Consumers keep their last good credential, and nothing is minted or rotated. Put a working
               credential into the root Secret in kube-system.
             runbook: docs/reference/monitoring.md#keyturnrootrefused
+        - alert: KeyturnIssuerStale
+          expr: max by (namespace) (keyturn_issuer_stale) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: AWS may refuse the cluster's ServiceAccount tokens.
+            description: >-
+              The issuer's documents or its IAM provider cannot be kept current, so workloads may be unable to
+              assume their roles. Run kubectl keyturn status for the cause.
+            runbook: docs/reference/monitoring.md#keyturnissuerstale
         - alert: KeyturnKeyOverdue
           expr: max by (namespace) (keyturn_overdue_keys) > 0
           for: 30m

@@ -63,6 +63,7 @@ async fn prometheus_counts_nothing_twice_answers_the_dashboard_and_alerts_until_
 
     break_and_mend(&rig, &prometheus, &replicas).await;
     starve_the_root(&rig, &prometheus).await;
+    federate_with_a_private_issuer(&rig, &prometheus).await;
     leave_requests_behind(&rig, &prometheus).await;
     restarter.stop(Signal::TERM).await;
     standbys[1].leading().await;
@@ -114,6 +115,14 @@ async fn break_and_mend(rig: &Rig<Aws>, prometheus: &Prometheus, replicas: &[&Co
     rig.request("late").apply(rig).await;
     firing(prometheus, &["CloudCredentialOperatorProvisioningFailed", "KeyturnRootRefused"]).await;
     rig.set_root(&rig.root).await;
+    firing(prometheus, &[]).await;
+}
+
+async fn federate_with_a_private_issuer(rig: &Rig<Aws>, prometheus: &Prometheus) {
+    rig.federated("keyless").apply(rig).await;
+    answers(prometheus, r#"ALERTS{alertname="KeyturnIssuerStale",alertstate="firing"}"#).await;
+    rig.delete(REQUEST, "keyless").await;
+    rig.gone(REQUEST, "keyless").await;
     firing(prometheus, &[]).await;
 }
 

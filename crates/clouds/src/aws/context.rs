@@ -64,6 +64,7 @@ pub struct Aws {
     pub sts_missed: Mutex<Option<Instant>>,
     iam_endpoint: Result<Endpoint>,
     sts_endpoint: Result<Endpoint>,
+    pub(super) s3_endpoint: Result<Endpoint>,
     connector: SharedHttpConnector,
     /// The IAM client of the key that was last used, which is nearly always the root.
     last_iam: Mutex<Option<(String, Arc<Iam>)>>,
@@ -92,6 +93,7 @@ impl Aws {
         Self {
             iam_endpoint: endpoint(Service::Iam),
             sts_endpoint: endpoint(Service::Sts),
+            s3_endpoint: endpoint(Service::S3),
             callers: Memo::new(CALLER_KNOWN_FOR),
             outage: Outage::default(),
             sts_missed: Mutex::default(),

@@ -1,4 +1,4 @@
-//! Where IAM and STS are called, and for which region the calls are signed.
+//! Where IAM, STS and S3 are called, and for which region the calls are signed.
 
 use keyturn_common::api::config::AwsStatus;
 use keyturn_rules::failure::{Cause, Result};
@@ -12,6 +12,7 @@ const FIPS: &str = "AWS_USE_FIPS_ENDPOINT";
 pub enum Service {
     Iam,
     Sts,
+    S3,
 }
 
 /// What an SDK client is told. Without a URL, it derives the host and the signing region from the rest.
@@ -28,7 +29,11 @@ impl Endpoint {
         settings: &AwsStatus,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self> {
-        let name = if service == Service::Iam { "IAM" } else { "STS" };
+        let name = match service {
+            Service::Iam => "IAM",
+            Service::Sts => "STS",
+            Service::S3 => "S3",
+        };
         let listed = settings.service_endpoints.iter().find(|entry| entry.name.eq_ignore_ascii_case(name));
         let urls = [
             listed.map(|entry| entry.url.clone()),
@@ -44,7 +49,7 @@ impl Endpoint {
         let own = if settings.region.is_empty() { DEFAULT_REGION } else { &settings.region };
         // Given a URL, the SDK signs for the region as it is, and each endpoint accepts only one.
         let region = match (&url, service) {
-            (None, _) => own.to_owned(),
+            (None, _) | (_, Service::S3) => own.to_owned(),
             (Some(_), Service::Iam) => iam_region(own).to_owned(),
             (Some(url), Service::Sts) => sts_region(url).unwrap_or_else(|| own.to_owned()),
         };

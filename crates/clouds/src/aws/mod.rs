@@ -5,6 +5,7 @@ mod context;
 mod endpoints;
 mod formats;
 mod forms;
+mod issuer;
 mod minter;
 mod own_keys;
 mod probe;
@@ -26,6 +27,7 @@ pub use self::context::Aws;
 use self::forms::POLICY_ANNOTATION;
 use self::root::RootKey;
 use self::send::send;
+use crate::issuers::Issuers;
 use crate::traits::{Accepted, Annotations, Format, Minter, OwnKeys, Platform, Tokens, Verdict};
 
 #[async_trait]
@@ -72,6 +74,10 @@ impl Platform for Aws {
             probe::check_request(&iam, &user, &Spec::of(request)?, &self.settings().region).await
         };
         self.outage.check_if_reachable(check).await
+    }
+
+    fn issuers(&self) -> Option<&dyn Issuers> {
+        Some(self)
     }
 
     fn minter(&self) -> Option<&dyn Minter> {

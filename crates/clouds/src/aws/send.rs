@@ -30,7 +30,7 @@ pub fn explain<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E>) ->
 }
 
 /// AWS's own text is passed on only where it helps and is the same each time.
-fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> Failure {
+pub fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> Failure {
     let code = code.map_or_else(|| format!("HTTP {status}"), str::to_owned);
     let theirs = without_request_ids(message.unwrap_or_default());
     let throttled = (Cause::Throttled(Duration::from_secs(pause.into())), "AWS is throttling calls");

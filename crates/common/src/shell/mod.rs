@@ -12,6 +12,7 @@ mod variables;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,8 @@ pub struct Program {
 pub struct Shell {
     /// Its calls have deadlines, and its writes fail unless this replica leads.
     pub client: Client,
+    /// For [`client::connect_to`].
+    pub kubeconfig: Option<PathBuf>,
     /// The home of Leases and state.
     pub namespace: String,
     /// The Go operator runs too, in a namespace of its own.
@@ -150,6 +153,7 @@ async fn supervise(program: Program, flags: Flags, main: Main<'_>) -> anyhow::Re
         events: Events::new(client.clone(), program.name, pod.clone()),
         cloud_credential: Watch::cluster_config(&client).cache(),
         version: flags.version().to_owned(),
+        kubeconfig: flags.kubeconfig.clone(),
         timings: flags.timings,
         kubelet_lag: flags.kubelet_lag,
         beside: flags.beside,

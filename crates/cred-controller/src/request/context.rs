@@ -22,6 +22,7 @@ use super::carried::Carried;
 use super::locks::TargetLocks;
 use crate::consumers::Consumers;
 use crate::flags::Options;
+use crate::issuer::Issuer;
 use crate::objects::Objects;
 use crate::root::Roots;
 use crate::setup::Setup;
@@ -34,6 +35,7 @@ pub struct Context {
     pub infrastructure: Cache<Infrastructure>,
     pub leases: Cache<Sighting>,
     pub roots: Roots,
+    pub issuer: Issuer,
     pub carried: RefCell<HashMap<Key, Carried>>,
     pub target_locks: TargetLocks,
     pub consumers: Consumers,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keyturn_clouds::Verdict;
+use keyturn_common::watch::Changes;
 use keyturn_rules::failure::{Failure, Result};
 use keyturn_rules::secret::Data;
 use parking_lot::Mutex;
@@ -70,6 +71,7 @@ pub struct Roots {
     /// The same signal as `settled`, for the root's rotation.
     pub(super) judged: Arc<Notify>,
     pub(super) reminted: Arc<Notify>,
+    pub(super) changed: tokio::sync::watch::Sender<()>,
 }
 
 impl Roots {
@@ -110,6 +112,11 @@ impl Roots {
     /// Waits until the standing has changed. It serves one caller.
     pub async fn next_standing(&self) {
         self.judged.notified().await;
+    }
+
+    /// Signals each later change of the standing.
+    pub fn changes(&self) -> Changes {
+        self.changed.subscribe().into()
     }
 
     /// When the root's key reaches its `max-age`, if it has one.

@@ -141,6 +141,7 @@ impl Supervisor<'_> {
         drop(state);
         self.roots.settled.notify_one();
         self.roots.judged.notify_one();
+        self.roots.changed.send_replace(());
         self.objects.wake_all();
     }
 

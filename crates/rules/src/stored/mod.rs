@@ -3,6 +3,7 @@
 //! A form that a decision rests on has a version, which is checked when it is read.
 
 pub mod history;
+pub mod issuer;
 pub mod ledger;
 pub mod note;
 pub mod root;

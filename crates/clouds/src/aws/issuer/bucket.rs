@@ -1,0 +1,90 @@
+//! A bucket that is the issuer's own: whose it is, and who may read it.
+
+use keyturn_rules::failure::{Cause, Failure, Result};
+use serde_json::Value;
+
+use super::documents;
+use super::s3::{S3, XMLNS, elements, escaped};
+use crate::aws::tags::{CLUSTER, Tags};
+use crate::naming;
+
+const BLOCKS: [&str; 4] =
+    ["BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets"];
+/// No ACL can open anything, and the policy can.
+const OPEN_BY_POLICY: [bool; 4] = [true, true, false, false];
+pub const ACCOUNT_BLOCK: &str =
+    "the account's Block Public Access settings must allow a public bucket policy";
+
+/// Makes the bucket if need be, and marks it. Two clusters in one bucket would withdraw each other's keys.
+pub async fn claim(s3: &S3<'_>, wanted: &Tags) -> Result<()> {
+    let tagging = match s3.get("s3:GetBucketTagging", "?tagging").await {
+        Err(failure) if failure.cause == Cause::NotFound => s3.create().await.map(|()| None)?,
+        other => other.map_err(|failure| maybe_foreign(s3, failure))?,
+    };
+    let tagging = tagging.unwrap_or_default();
+    let part = |tag: &str, name: &str| elements(tag, name).concat();
+    let mut tags: Tags =
+        elements(&tagging, "Tag").into_iter().map(|tag| (part(tag, "Key"), part(tag, "Value"))).collect();
+    match tags.get(CLUSTER) {
+        Some(uid) if Some(uid) == wanted.get(CLUSTER) => return Ok(()),
+        Some(uid) => {
+            return Err(Cause::Taken.because(format!(
+                "bucket {} holds the issuer of another cluster (kube-system UID {}); choose another bucket, or \
+                 remove its tag {CLUSTER} if that cluster is gone",
+                s3.bucket,
+                naming::head(uid, 64)
+            )));
+        }
+        None => {}
+    }
+    for (key, value) in wanted {
+        tags.entry(escaped(key)).or_insert_with(|| escaped(value));
+    }
+    let tags = tags.iter().map(|(key, value)| format!("<Tag><Key>{key}</Key><Value>{value}</Value></Tag>"));
+    let body = format!("<Tagging {XMLNS}><TagSet>{}</TagSet></Tagging>", Vec::from_iter(tags).concat());
+    s3.put("s3:PutBucketTagging", "?tagging", &body, Vec::new()).await
+}
+
+/// S3 gives the same answer for another account's bucket as for a missing permission.
+pub fn maybe_foreign(s3: &S3<'_>, failure: Failure) -> Failure {
+    if failure.cause != Cause::Denied {
+        return failure;
+    }
+    failure.during(format!(
+        "bucket {} belongs to another account than {}, or the root may not read it",
+        s3.bucket, s3.account
+    ))
+}
+
+/// Lets everyone read the two documents, and nothing else.
+pub async fn open(s3: &S3<'_>) -> Result<()> {
+    let found = s3.get("s3:GetBucketPublicAccessBlock", "?publicAccessBlock").await?.unwrap_or_default();
+    let mut blocks = BLOCKS.map(|name| elements(&found, name).concat().trim().eq_ignore_ascii_case("true"));
+    let policy = match s3.get("s3:GetBucketPolicy", "?policy").await? {
+        Some(text) => serde_json::from_str(&text)
+            .map_err(|_| Cause::Passing.because("s3:GetBucketPolicy: the answer is not JSON"))?,
+        None => Value::Null,
+    };
+    if let Some(policy) = documents::mended_policy(&policy, &s3.arn) {
+        // The last block stays until the policy is ours, since it may be all that keeps an older one from working.
+        if blocks[2] {
+            blocks = [true, true, false, blocks[3]];
+            block(s3, blocks).await?;
+        }
+        let written = s3.put("s3:PutBucketPolicy", "?policy", &policy.to_string(), Vec::new()).await;
+        written.map_err(|failure| match failure.cause {
+            Cause::Denied => {
+                failure.cause.because(format!("{failure}; besides the permission, {ACCOUNT_BLOCK}"))
+            }
+            _ => failure,
+        })?;
+    }
+    if blocks == OPEN_BY_POLICY { Ok(()) } else { block(s3, OPEN_BY_POLICY).await }
+}
+
+async fn block(s3: &S3<'_>, blocks: [bool; 4]) -> Result<()> {
+    let settings = BLOCKS.iter().zip(blocks).map(|(name, is_on)| format!("<{name}>{is_on}</{name}>"));
+    let settings = Vec::from_iter(settings).concat();
+    let body = format!("<PublicAccessBlockConfiguration {XMLNS}>{settings}</PublicAccessBlockConfiguration>");
+    s3.put("s3:PutBucketPublicAccessBlock", "?publicAccessBlock", &body, Vec::new()).await
+}

@@ -1,0 +1,143 @@
+//! The cluster's issuer on AWS: its documents in S3, and its provider in IAM.
+
+mod address;
+mod bucket;
+mod documents;
+mod provider;
+mod s3;
+mod served;
+
+use async_trait::async_trait;
+use keyturn_common::text;
+use keyturn_rules::failure::{Cause, Failure, Result};
+use keyturn_rules::issuer::Jwk;
+use keyturn_rules::secret::Data;
+use serde_json::{Value, json};
+
+use self::address::Place;
+use self::documents::{DISCOVERY, KEYS};
+use self::s3::S3;
+use super::context::Aws;
+use super::tags;
+use crate::issuers::{Issuers, Site};
+
+#[async_trait]
+impl Issuers for Aws {
+    fn check_site(&self, site: Site<'_>) -> Result<()> {
+        self.place_of(site).map(drop)
+    }
+
+    async fn open_site(&self, root: &Data, site: Site<'_>) -> Result<Vec<Jwk>> {
+        let Some((s3, place)) = self.bucket_of(root, site).await? else { return Ok(Vec::new()) };
+        if place.is_whole_bucket {
+            bucket::claim(&s3, &tags::of_issuer(&self.cluster)).await?;
+        }
+        let discovery = match read(&s3, &place, DISCOVERY).await {
+            Err(failure) if failure.cause == Cause::NotFound && !place.is_whole_bucket => {
+                return Err(self.unusable(site, "is not the address of the bucket, which does not exist"));
+            }
+            other => other.map_err(|failure| bucket::maybe_foreign(&s3, failure))?,
+        };
+        let other = discovery["issuer"].as_str().filter(|named| *named != site.url);
+        if let Some(other) = other.filter(|_| !place.is_whole_bucket) {
+            return Err(Cause::Taken.because(format!(
+                "bucket {} holds the documents of issuer {}; delete {}{DISCOVERY} there if that is no longer used",
+                s3.bucket,
+                text::quoted(other),
+                place.folder
+            )));
+        }
+        // Whoever published before us may have given the key set another name.
+        let former =
+            discovery["jwks_uri"].as_str().and_then(|url| url.strip_prefix(&documents::below(site.url, "")));
+        let former = former.filter(|name| *name != KEYS && address::is_plain_path(name));
+        let mut keys = Vec::new();
+        for name in [Some(KEYS), former].into_iter().flatten() {
+            keys.extend(Jwk::all_in(read(&s3, &place, name).await?.to_string().as_bytes()));
+        }
+        Ok(keys)
+    }
+
+    async fn publish_keys(&self, root: &Data, site: Site<'_>, keys: &[Jwk]) -> Result<()> {
+        let Some((s3, place)) = self.bucket_of(root, site).await? else { return Ok(()) };
+        // The keys go first: they are the most urgent, and the other document points to them.
+        for (name, wanted) in
+            [(KEYS, json!({"keys": keys})), (DISCOVERY, documents::discovery(site.url, keys))]
+        {
+            if read(&s3, &place, name).await? != wanted {
+                // `ccoctl aws delete` finds the objects by their tag. A front that cached them would hide a new key.
+                let headers =
+                    vec![("x-amz-tagging", self.object_tags()), ("cache-control", "no-cache".to_owned())];
+                s3.put("s3:PutObject", &format!("/{}{name}", place.folder), &wanted.to_string(), headers)
+                    .await?;
+            }
+        }
+        if place.is_whole_bucket { bucket::open(&s3).await } else { Ok(()) }
+    }
+
+    async fn confirm_keys(&self, root: &Data, site: Site<'_>, keys: &[Jwk]) -> Result<()> {
+        if let Some((s3, Place { is_whole_bucket: true, .. })) = self.bucket_of(root, site).await? {
+            // A statement that denies, or a setting of the whole account, can still shut STS out.
+            return s3.get_as_stranger(&format!("/{KEYS}")).await.map_err(|failure| match failure.cause {
+                Cause::Denied => failure.cause.because(format!(
+                    "the documents in bucket {} are not public: its policy must not deny them, and {}",
+                    s3.bucket,
+                    bucket::ACCOUNT_BLOCK
+                )),
+                _ => failure,
+            });
+        }
+        served::confirm(&self.calls, site.url, keys).await.map_err(|failure| {
+            let flaw = format!("does not serve the cluster's keys to everyone ({failure})");
+            Failure { cause: failure.cause, ..self.unusable(site, &flaw) }
+        })
+    }
+
+    async fn ensure_provider(&self, root: &Data, url: &str, audience: &str) -> Result<String> {
+        provider::ensure(self, root, url, audience, &tags::of_issuer(&self.cluster)).await
+    }
+
+    async fn remove_provider(&self, root: &Data, url: &str) -> Result<()> {
+        provider::remove(self, root, url).await
+    }
+}
+
+impl Aws {
+    /// `None` if there is no bucket.
+    fn place_of(&self, site: Site<'_>) -> Result<Option<Place>> {
+        let url = address::public(site.url).map_err(|flaw| self.unusable(site, flaw))?;
+        site.bucket
+            .map(|bucket| address::place(&url, bucket).map_err(|flaw| self.unusable(site, &flaw)))
+            .transpose()
+    }
+
+    async fn bucket_of<'a>(&'a self, root: &'a Data, site: Site<'a>) -> Result<Option<(S3<'a>, Place)>> {
+        let Some((bucket, place)) = site.bucket.zip(self.place_of(site)?) else { return Ok(None) };
+        Ok(Some((S3::new(self, root, bucket, place.region.clone()).await?, place)))
+    }
+
+    fn unusable(&self, site: Site<'_>, flaw: &str) -> Failure {
+        let region = self.s3_endpoint.as_ref().map_or("REGION", |endpoint| endpoint.region.as_str());
+        let url = address::of_bucket(site.bucket.unwrap_or("BUCKET"), "s3", region);
+        let ours = if site.bucket.is_some() { "" } else { ", and give Keyturn --oidc-bucket=BUCKET" };
+        Cause::Blocked.because(format!(
+            "the cluster's issuer {} {flaw}. To have it published, start each API server with \
+             --service-account-issuer={url} before its present --service-account-issuer and with \
+             --service-account-jwks-uri={url}/{KEYS} (on OpenShift, set spec.serviceAccountIssuer of \
+             Authentication cluster){ours}",
+            text::quoted(site.url)
+        ))
+    }
+
+    /// An object takes only ten tags, so the cluster's resource tags are left out.
+    fn object_tags(&self) -> String {
+        let mut tagging = url::form_urlencoded::Serializer::new(String::new());
+        tagging.extend_pairs(tags::of_ccoctl(&self.cluster)).finish()
+    }
+}
+
+/// Null if the object is missing or is not JSON.
+async fn read(s3: &S3<'_>, place: &Place, name: &str) -> Result<Value> {
+    let text = s3.get("s3:GetObject", &format!("/{}{name}", place.folder)).await?;
+    Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
+}

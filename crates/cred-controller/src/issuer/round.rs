@@ -1,0 +1,226 @@
+//! One round: ask the API servers, bring the cloud in line if anything is due, and write the record.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use keyturn_clouds::{Issuers, Site};
+use keyturn_common::backoff::{Backoff, jitter};
+use keyturn_common::shell::Shell;
+use keyturn_common::text;
+use keyturn_rules::failure::{Cause, Failure, Result};
+use keyturn_rules::issuer::{Jwk, Record};
+use keyturn_rules::secret::Data;
+use kube::Resource;
+use tokio::time::Instant;
+
+use super::record::Stored;
+use super::rule::{self, Answers};
+use super::survey::Survey;
+use crate::flags::Options;
+use crate::root::Roots;
+use crate::setup::Setup;
+
+/// A new key is to be published within a minute, even if the first attempts fail.
+const RETRY: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(20) };
+/// For this long an outage is no fault, provided that the cloud already has all that it needs.
+const GRACE: Duration = Duration::from_secs(120);
+
+/// What the cloud is to have.
+#[derive(Clone, PartialEq)]
+struct Goal {
+    keys: Vec<Jwk>,
+    providers: Vec<(String, Option<String>)>,
+}
+
+impl Goal {
+    fn of(record: &Record) -> Self {
+        let providers = record.providers.iter().map(|it| (it.url.clone(), it.arn.clone())).collect();
+        Self { keys: record.jwks(), providers }
+    }
+}
+
+/// The last comparison with the cloud.
+struct Attempt {
+    goal: Goal,
+    /// The epoch of the setup, and the root's digest.
+    means: (u64, String),
+    outcome: Result<()>,
+    again_at: Instant,
+}
+
+/// What one round leaves for the next. A new leader does without it, and compares everything with the cloud.
+pub struct Rounds<'a> {
+    shell: &'a Shell,
+    options: &'a Options,
+    roots: &'a Roots,
+    survey: Survey,
+    last: Option<Attempt>,
+    /// What the cloud had when it was last in order.
+    reached: Option<Goal>,
+    failures: u32,
+    failing_since: Option<Instant>,
+}
+
+impl<'a> Rounds<'a> {
+    pub fn new(shell: &'a Shell, options: &'a Options, roots: &'a Roots) -> Self {
+        let survey = Survey::default();
+        Self { shell, options, roots, survey, last: None, reached: None, failures: 0, failing_since: None }
+    }
+
+    /// When a failed call to the cloud is to be tried again.
+    pub fn retry_at(&self) -> Option<Instant> {
+        let failed = self.last.as_ref().filter(|last| last.outcome.is_err());
+        failed.map(|last| last.again_at).filter(|at| *at > Instant::now())
+    }
+
+    /// Returns the record as it stands. It fails only if that cannot be read or written.
+    pub async fn run(&mut self, setup: &Setup) -> Result<Record> {
+        let mut stored = Stored::read(self.shell, &setup.settings.cluster.uid).await?;
+        let before = stored.record.clone();
+        let mut next =
+            Record { bucket: self.options.oidc_bucket().map(str::to_owned), idle: false, ..before.clone() };
+        let answers = self.survey.ask(self.shell).await;
+        let now = Timestamp::now();
+        rule::observe(&mut next, &answers, now);
+        match self.reconcile(setup, &mut stored, &mut next, &answers, now).await {
+            Ok(()) => {
+                self.failing_since = None;
+                rule::blame(&mut next, None, now);
+            }
+            Err(failure) if failure.cause == Cause::Outdated => return Err(failure),
+            Err(failure) => {
+                let is_recent = self.failing_since.get_or_insert_with(Instant::now).elapsed() < GRACE;
+                if !(is_recent && failure.cause.is_passing() && self.reached == Some(Goal::of(&next))) {
+                    rule::blame(&mut next, Some(failure.message), now);
+                }
+            }
+        }
+        stored.write(&next).await?;
+        self.announce(&stored, &before);
+        Ok(next)
+    }
+
+    async fn reconcile(
+        &mut self,
+        setup: &Setup,
+        stored: &mut Stored,
+        next: &mut Record,
+        answers: &Answers,
+        now: Timestamp,
+    ) -> Result<()> {
+        let (options, cloud) = (self.options, setup.cloud.as_ref());
+        let issuers = cloud.and_then(|cloud| cloud.platform.issuers());
+        let issuers = issuers.ok_or_else(|| Cause::Blocked.because("--oidc-bucket works on AWS only"))?;
+        let check = |url: &str| issuers.check_site(Site { url, bucket: options.oidc_bucket() });
+        let url = rule::choose(next, answers, check)?;
+        // The keeper is woken when the root has been judged.
+        let root =
+            self.roots.standing(setup).ok_or_else(|| Cause::Outdated.because("the root is being checked"))?;
+        let root = root.map_err(|failure| failure.during("the issuer cannot be kept without the root"))?;
+
+        let mut expired = next.clone();
+        rule::expire(&mut expired, now, options.oidc_key_retention);
+        let (goal, means) = (Goal::of(&expired), (setup.epoch, root.digest.clone()));
+        let stands =
+            |last: &&Attempt| last.goal == goal && last.means == means && Instant::now() < last.again_at;
+        match self.last.as_ref().filter(stands).map(|last| last.outcome.clone()) {
+            Some(outcome) => {
+                outcome?;
+                *next = expired;
+            }
+            None => {
+                // A provider is written down before it is made, so that it is found again whatever the URL becomes.
+                if stored.record.url() != Some(url.as_str()) {
+                    stored.write(next).await?;
+                }
+                let site = Site { url: &url, bucket: options.oidc_bucket() };
+                let outcome = self.converge(issuers, &root.data, site, next, answers, now).await;
+                self.note(if outcome.is_ok() { Goal::of(next) } else { goal }, means, outcome.clone());
+                outcome?;
+            }
+        }
+        // The tokens of an API server that still has an unusable issuer are refused.
+        answers.urls().filter(|url| next.providers.iter().all(|it| it.url != *url)).try_for_each(check)
+    }
+
+    async fn converge(
+        &self,
+        issuers: &dyn Issuers,
+        root: &Data,
+        site: Site<'_>,
+        next: &mut Record,
+        answers: &Answers,
+        now: Timestamp,
+    ) -> Result<()> {
+        let adopted = rule::adopt(next, issuers.open_site(root, site).await?, answers, now);
+        if !adopted.is_empty() {
+            let keys = text::some_of(adopted.iter().map(|id| text::quoted(id)), 5);
+            tracing::warn!(
+                keys,
+                "the bucket has keys that no API server serves; they stay for --oidc-key-retention"
+            );
+        }
+        // A key stays in the record until it has left the bucket, or it would be found there as a new one.
+        let mut expired = next.clone();
+        let former = rule::expire(&mut expired, now, self.options.oidc_key_retention);
+        issuers.publish_keys(root, site, &expired.jwks()).await?;
+        *next = expired;
+        issuers.confirm_keys(root, site, &answers.keys()).await?;
+        rule::trust(next, &issuers.ensure_provider(root, site.url, &self.options.token_audience).await?);
+        for url in former {
+            match issuers.remove_provider(root, &url).await {
+                Ok(()) => next.providers.retain(|provider| provider.url != url),
+                Err(failure) => {
+                    tracing::warn!(url, %failure, "cannot delete the former issuer's provider yet")
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, goal: Goal, means: (u64, String), outcome: Result<()>) {
+        let every = self.options.root_check_every.min(self.options.resync_every);
+        let pause = match &outcome {
+            Ok(()) => {
+                (self.reached, self.failures) = (Some(goal.clone()), 0);
+                jitter(every)
+            }
+            Err(Failure { cause, .. }) => {
+                if *cause == Cause::Refused {
+                    self.roots.doubt();
+                }
+                self.failures = self.failures.saturating_add(1);
+                RETRY.delay(self.failures - 1).min(every)
+            }
+        };
+        // A period too long for the clock is as good as a day.
+        let again_at = Instant::now() + pause.min(Duration::from_secs(86400));
+        self.last = Some(Attempt { goal, means, outcome, again_at });
+    }
+
+    /// Tells what has changed, in the log and in Events on the record's Secret.
+    fn announce(&self, stored: &Stored, before: &Record) {
+        let (Some(secret), after) = (&stored.secret, &stored.record) else { return };
+        let warn = |reason, note: String| {
+            tracing::warn!("{note}");
+            self.shell.events.warning(secret.object_ref(&()), reason, note);
+        };
+        if !after.silent.is_empty() && after.silent != before.silent {
+            warn(
+                "ApiServerSilent",
+                format!("no signing key is withdrawn for now: {}", after.silent.join("; ")),
+            );
+        }
+        match after.problem() {
+            Some(problem) if before.problem() != Some(problem) => warn("IssuerStale", problem.to_owned()),
+            None if before.problem().is_some() || Goal::of(before) != Goal::of(after) => {
+                let keys = text::some_of(after.keys.iter().map(|key| key.jwk.id()), 5);
+                let note =
+                    format!("issuer {} is in order, with the keys {keys}", after.url().unwrap_or_default());
+                tracing::info!("{note}");
+                self.shell.events.normal(secret.object_ref(&()), "IssuerPublished", note);
+            }
+            _ => {}
+        }
+    }
+}
