@@ -3,16 +3,21 @@
 mod caller;
 mod context;
 mod endpoints;
+mod entity;
 mod formats;
 mod forms;
 mod issuer;
 mod minter;
 mod own_keys;
+mod own_token;
 mod probe;
+mod roles;
 mod root;
+mod root_role;
 #[cfg(test)]
 mod scripted_tests;
 mod send;
+mod session;
 mod tags;
 mod unclaimed;
 mod users;
@@ -26,9 +31,9 @@ use keyturn_rules::secret::Data;
 pub use self::context::Aws;
 use self::forms::POLICY_ANNOTATION;
 use self::root::RootKey;
-use self::send::send;
+use self::root_role::RootRole;
 use crate::issuers::Issuers;
-use crate::traits::{Accepted, Annotations, Format, Minter, OwnKeys, Platform, Tokens, Verdict};
+use crate::traits::{Accepted, Annotations, Format, Minter, OwnKeys, Platform, Roles, Tokens, Verdict};
 
 #[async_trait]
 impl Platform for Aws {
@@ -48,8 +53,21 @@ impl Platform for Aws {
         RootKey::of(root)?.refuse_temporary().map(|key| forms::with_key(&key.id, &key.secret))
     }
 
+    fn copy_of(&self, root: &Data) -> Result<Option<Data>> {
+        match RootRole::of(root)? {
+            Some(_) => Ok(None),
+            None => self.passthrough(root).map(Some),
+        }
+    }
+
+    fn renewal_fault(&self, root: &Data) -> Option<String> {
+        let session = self.session(root).ok()??;
+        let (ends, failure) = (session.ends()?, session.failure()?);
+        Some(format!("the root's session works until {ends:.0}, and could not be renewed: {failure}"))
+    }
+
     fn unused_in_root(&self, root: &Data) -> Vec<String> {
-        root::unused(root)
+        root_role::unused(root)
     }
 
     fn unminted_annotations(&self, tokens: bool) -> Annotations {
@@ -57,12 +75,13 @@ impl Platform for Aws {
     }
 
     async fn verify(&self, root: &Data) -> Result<Accepted> {
-        let arn = self.outage.note(self.whoami(root).await)?;
+        let arn = self.outage.note(self.check_root(root).await)?;
         Ok(Accepted::within(arn.split(':').nth(4).map(|id| format!("AWS account {id}"))))
     }
 
     async fn probe(&self, root: &Data) -> Result<Verdict> {
-        probe::verdict(&*self.iam(root)?, self.caller(root), &self.settings().region).await
+        let is_role = RootRole::of(root)?.is_some();
+        probe::verdict(&*self.iam(root)?, self.caller(root), is_role, &self.settings().region).await
     }
 
     async fn check_passthrough(&self, root: &Data, request: &CredentialsRequest, probed: bool) -> Result<()> {
@@ -81,6 +100,10 @@ impl Platform for Aws {
     }
 
     fn minter(&self) -> Option<&dyn Minter> {
+        Some(self)
+    }
+
+    fn roles(&self) -> Option<&dyn Roles> {
         Some(self)
     }
 
@@ -109,10 +132,8 @@ impl Tokens for Aws {
     }
 
     async fn exchange(&self, request: &CredentialsRequest, token: &str) -> Result<()> {
-        let (sts, role) = (self.sts(None)?, Spec::of(request)?.role_arn);
-        let assume = sts.assume_role_with_web_identity().role_arn(role.trim()).web_identity_token(token);
-        let assume = assume.role_session_name("keyturn-token-check").duration_seconds(900);
-        send!(self.calls, "sts:AssumeRoleWithWebIdentity", assume.clone()).map(drop)
+        let role = Spec::of(request)?.role_arn;
+        Roles::exchange(self, role.trim(), token).await
     }
 }
 
