@@ -1,6 +1,7 @@
 //! Roles in place of keys on AWS, and the issuer that they trust.
 
 mod fixtures;
+mod issuer;
 mod life;
 mod role_root;
 mod roles;

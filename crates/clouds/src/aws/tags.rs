@@ -1,4 +1,4 @@
-//! The tags of a minted user, whose user they say it is, and what a role's tags have in common with them.
+//! The tags of a minted user, whose user they say it is, and the tags of what federation makes.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,8 @@ use crate::traits::Cluster;
 
 pub const CLUSTER: &str = "keyturn.dev/cluster";
 pub const REQUEST: &str = "keyturn.dev/request";
+/// The start of the tag by which `ccoctl aws delete` finds what is its own. The cluster's name follows.
+pub const CCOCTL: &str = "openshift.io/cloud-credential-operator/";
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -52,6 +54,30 @@ pub fn request_mark(request: &CredentialsRequest) -> String {
 
 pub fn marks(cluster: &Cluster, request: &CredentialsRequest) -> [(String, String); 2] {
     [(CLUSTER.into(), cluster.uid.clone()), (REQUEST.into(), request_mark(request))]
+}
+
+pub fn owner_key(cluster: &Cluster) -> String {
+    format!("{CCOCTL}{}", cluster.infrastructure.infrastructure_name)
+}
+
+pub fn of_ccoctl(cluster: &Cluster) -> Tags {
+    let name = cluster.infrastructure.infrastructure_name.clone();
+    Tags::from([(owner_key(cluster), "owned".to_owned()), ("Name".to_owned(), name)])
+}
+
+/// The cluster's resource tags, ccoctl's two, and these marks.
+pub fn federated(cluster: &Cluster, marks: &[(String, String)]) -> Tags {
+    let (mut all, mut own) = (of_cluster(cluster), of_ccoctl(cluster));
+    own.extend(marks.iter().cloned());
+    // IAM refuses two keys that differ only in case.
+    all.retain(|key, _| !own.keys().any(|it| it.eq_ignore_ascii_case(key)));
+    all.extend(own);
+    all
+}
+
+/// For the issuer's bucket and provider.
+pub fn of_issuer(cluster: &Cluster) -> Tags {
+    federated(cluster, &[(CLUSTER.into(), cluster.uid.clone())])
 }
 
 /// The Go operator's tags, and ours unless the user is one that it made.

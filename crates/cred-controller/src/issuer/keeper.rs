@@ -36,11 +36,13 @@ pub struct Keeper<'a> {
 impl Keeper<'_> {
     pub async fn run(&self, mut setups: watch::Receiver<Arc<Setup>>) {
         let gauges = Gauges;
-        let mut is_asked = self.objects.requests.values().iter().any(|it| asks_from_a_shard(it));
+        let mut is_asked = false;
         loop {
             gauges.show(&Record::default());
             let setup = setups.borrow_and_update().clone();
-            if self.is_wanted(&setup, is_asked) {
+            let is_asked_by_shard = self.objects.requests.values().iter().any(|it| asks_from_a_shard(it));
+            if self.is_wanted(&setup, std::mem::take(&mut is_asked) || is_asked_by_shard) {
+                drop(setup);
                 Box::pin(self.keep(&mut setups, &gauges)).await;
                 continue;
             }
@@ -59,7 +61,7 @@ impl Keeper<'_> {
     fn is_wanted(&self, setup: &Setup, is_asked: bool) -> bool {
         let roles = setup.cloud.as_ref().and_then(|cloud| cloud.platform.roles());
         match (&setup.settings.mode, roles) {
-            (Err(_) | Ok(Mode::Manual), _) => false,
+            (Ok(Mode::Manual), _) => false,
             _ if self.options.oidc_bucket().is_some() => true,
             (_, None) => false,
             (Ok(Mode::Federate), _) => true,
@@ -79,6 +81,10 @@ impl Keeper<'_> {
         loop {
             let setup = setups.borrow_and_update().clone();
             let outcome = match self.is_wanted(&setup, true) {
+                // The mode is not known, so this is no sign that federation has ended.
+                _ if setup.settings.mode.is_err() => {
+                    Err(Cause::Blocked.because("the cluster's settings cannot be used"))
+                }
                 true => rounds.run(&setup).await.map(|record| gauges.show(&record)),
                 false => match self.rest(&setup).await {
                     Err(failure) if failure.cause.is_passing() => Err(failure),

@@ -12,4 +12,4 @@ mod survey;
 mod trust;
 
 pub use keeper::Keeper;
-pub use trust::{Issuer, Trust};
+pub use trust::Issuer;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::mode::Mode;
 use keyturn_common::queue::Queue;
 use keyturn_common::shell::Shell;
 use keyturn_common::watch::{Cache, Watch};
@@ -102,10 +103,7 @@ impl Issuer {
 }
 
 pub fn asks_for_a_role(request: &CredentialsRequest) -> bool {
-    request
-        .metadata
-        .annotation(mode::ANNOTATION)
-        .is_some_and(|mode| mode.trim().eq_ignore_ascii_case("federate"))
+    mode::asked(&request.metadata) == Ok(Some(Mode::Federate))
 }
 
 /// A shard's passes run in another process, so the request itself must ask.

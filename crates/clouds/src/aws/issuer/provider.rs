@@ -6,6 +6,7 @@ use keyturn_rules::failure::{Cause, Result, Tolerate};
 use keyturn_rules::secret::Data;
 
 use crate::aws::context::{Aws, Iam};
+use crate::aws::entity::sdk_tags;
 use crate::aws::send::send;
 use crate::aws::tags::{CLUSTER, Tags};
 
@@ -19,11 +20,9 @@ pub async fn ensure(aws: &Aws, root: &Data, url: &str, audience: &str, tags: &Ta
             send!(iam.calls, "iam:AddClientIDToOpenIDConnectProvider", add.clone())?;
         }
         None => {
-            let tags =
-                tags.iter().filter_map(|(key, value)| Tag::builder().key(key).value(value).build().ok());
             // Given no thumbprint, IAM fetches one itself.
             let create = iam.client.create_open_id_connect_provider().url(url).client_id_list(audience);
-            let create = create.set_tags(Some(tags.collect()));
+            let create = create.set_tags(sdk_tags(tags));
             if send!(iam.calls, "iam:CreateOpenIDConnectProvider", create.clone())
                 .unless(Cause::AlreadyExists)?
                 .is_none()

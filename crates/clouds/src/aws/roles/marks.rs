@@ -6,12 +6,9 @@ use serde_json::Value;
 
 use super::names::Names;
 use super::trust;
-use crate::aws::tags::{self, CLUSTER, REQUEST, Tags};
+use crate::aws::tags::{self, CCOCTL, CLUSTER, REQUEST, Tags, owner_key};
 use crate::owner::Owner;
 use crate::traits::Cluster;
-
-/// The start of the tag by which `ccoctl aws delete` finds a role. The cluster's name follows.
-const CCOCTL: &str = "openshift.io/cloud-credential-operator/";
 
 /// A role as IAM has it.
 #[derive(Clone, Debug, Default)]
@@ -91,10 +88,6 @@ impl Standing {
     }
 }
 
-fn owner_key(cluster: &Cluster) -> String {
-    format!("{CCOCTL}{}", cluster.infrastructure.infrastructure_name)
-}
-
 /// ccoctl's own. It is all that says which Secret one of its roles was made for, since it cuts their names.
 pub fn description(request: &CredentialsRequest) -> String {
     format!("OpenShift role for {}", request.target())
@@ -102,14 +95,7 @@ pub fn description(request: &CredentialsRequest) -> String {
 
 /// The cluster's resource tags, ccoctl's two, and our marks.
 pub fn wanted(cluster: &Cluster, request: &CredentialsRequest) -> Tags {
-    let name = cluster.infrastructure.infrastructure_name.clone();
-    let mut own = Tags::from([(owner_key(cluster), "owned".to_owned()), ("Name".to_owned(), name)]);
-    own.extend(tags::marks(cluster, request));
-    let mut all = tags::of_cluster(cluster);
-    // IAM refuses two keys that differ only in case.
-    all.retain(|key, _| !own.keys().any(|it| it.eq_ignore_ascii_case(key)));
-    all.extend(own);
-    all
+    tags::federated(cluster, &tags::marks(cluster, request))
 }
 
 #[cfg(test)]

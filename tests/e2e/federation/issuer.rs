@@ -1,0 +1,270 @@
+//! The issuer: its documents, its bucket, its provider, and the keys that come and go.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use axum::Router;
+use axum::body::Body;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use http::request::Parts;
+use http::{StatusCode, header};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use testbed::aws::bucket_url;
+use testbed::issuer::key_id;
+use testbed::server::{hang_up, head_of, send_on};
+use testbed::{Aws, CLUSTER_NAME, Ca, Cluster, Controller, HOME, Server, Signal, eventually};
+
+use crate::fixtures::{AUDIENCE, BUCKET, Rig, not_ready};
+
+const DISCOVERY: &str = "/.well-known/openid-configuration";
+const KEYS: &str = "/openid/v1/jwks";
+const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+const OFTEN: &str = "--oidc-poll-every=200ms";
+
+/// Answers some paths as the test says, and passes the others on to the API server if it is given one.
+struct Front {
+    server: Server,
+    answers: Arc<Mutex<HashMap<String, Value>>>,
+}
+
+impl Front {
+    async fn start(ca: &Ca, api_server: Option<String>) -> Self {
+        let answers = Arc::<Mutex<HashMap<String, Value>>>::default();
+        let (client, shared) = (ca.client(), answers.clone());
+        let router = Router::new().fallback(move |parts: Parts, body: Bytes| async move {
+            let scripted = shared.lock().get(parts.uri.path()).map(Value::to_string);
+            if let Some(text) = scripted {
+                return ([(header::CONTENT_TYPE, "application/json")], text).into_response();
+            }
+            let Some(upstream) = api_server else { return StatusCode::NOT_FOUND.into_response() };
+            let Ok(answer) = send_on(&client, &upstream, &parts, body).await else { return hang_up() };
+            let head = head_of(&answer);
+            let chunks = futures::stream::try_unfold(answer, |mut answer| async move {
+                let chunk = answer.chunk().await?;
+                Ok::<_, reqwest::Error>(chunk.map(|chunk| (chunk, answer)))
+            });
+            head.map(|_| Body::from_stream(chunks))
+        });
+        Self { server: Server::https(router, ca).await, answers }
+    }
+
+    fn set(&self, path: &str, answer: Value) {
+        self.answers.lock().insert(path.to_owned(), answer);
+    }
+}
+
+fn key_set(ids: &[&str]) -> Value {
+    let key =
+        |id: &&str| json!({"kty": "RSA", "use": "sig", "alg": "RS256", "kid": id, "n": "AQAB", "e": "AQAB"});
+    json!({"keys": Vec::from_iter(ids.iter().map(key))})
+}
+
+async fn published(rig: &Rig, ids: &[&str]) {
+    let mut ids = ids.to_vec();
+    ids.sort();
+    eventually(&format!("the keys {ids:?} are published"), || async {
+        let found = rig.cloud.published_key_ids(&bucket_url(BUCKET)).await?;
+        ensure!(found == ids, "they are {found:?}");
+        Ok(())
+    })
+    .await;
+}
+
+async fn gauge(controller: &Controller, name: &str, value: f64) {
+    eventually(&format!("{name} is {value}"), || async {
+        let found = controller.metric(name).await?;
+        ensure!(found == value, "it is {found}");
+        Ok(())
+    })
+    .await;
+}
+
+/// Waits until the controller has asked for this path so many more times.
+async fn polls(controller: &Controller, path: &str, more: usize) {
+    let count = || controller.api_calls().iter().filter(|call| call.uri.starts_with(path)).count();
+    let wanted = count() + more;
+    eventually("the controller polls", || async {
+        ensure!(count() >= wanted, "not yet");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn only_the_two_documents_are_public_and_they_follow_the_signing_key_and_are_repaired() {
+    let rig = Rig::federating().await;
+    let (url, [old, new]) = (bucket_url(BUCKET), [0, 1].map(key_id));
+    let controller = rig.publisher().args([OFTEN]).lead().await;
+    rig.federate("app").await;
+    published(&rig, &[&old]).await;
+    let (bucket, providers) = (rig.cloud.bucket(BUCKET).await.unwrap(), rig.cloud.providers().await);
+    let [provider] = &providers[..] else { panic!("{providers:?}") };
+    assert_eq!((&provider.url, &provider.audiences), (&url, &vec![AUDIENCE.to_owned()]));
+    for tags in [&bucket.tags, &provider.tags] {
+        assert_eq!(tags[&format!("openshift.io/cloud-credential-operator/{CLUSTER_NAME}")], "owned");
+    }
+    rig.cloud.s3("PUT", &format!("/{BUCKET}/private.txt"), "private").await;
+    for path in ["/private.txt", "/"] {
+        assert!(rig.cloud.read_public(&format!("{url}{path}")).await.is_err(), "{path} is public");
+    }
+
+    let at_rest = rig.quiet().await;
+    polls(&controller, KEYS, 3).await;
+    assert_eq!(rig.activity(), at_rest);
+
+    let signed_before = rig.workload_token("app/worker", AUDIENCE).await;
+    rig.set_signing_keys(&[1, 0]).await;
+    published(&rig, &[&old, &new]).await;
+    let role = rig.has_role("app").await;
+    controller.stop(Signal::TERM).await;
+
+    // No API server has the old key any more, and then it is taken out of the bucket too.
+    rig.set_signing_keys(&[1]).await;
+    let everything = json!({"Version": "2012-10-17", "Statement": [
+        {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": format!("arn:aws:s3:::{BUCKET}/*")},
+    ]});
+    let _controller = rig.publisher().args([OFTEN, "--root-check-every=1s"]).lead().await;
+    rig.cloud.s3("PUT", &format!("/{BUCKET}?policy"), &everything.to_string()).await;
+    rig.cloud.s3("PUT", &format!("/{BUCKET}/keys.json"), "{}").await;
+    rig.cloud.s3("DELETE", &format!("/{BUCKET}{DISCOVERY}"), "").await;
+    rig.cloud.admin("iam:DeleteOpenIDConnectProvider", &[("OpenIDConnectProviderArn", &provider.arn)]).await;
+    eventually("all is as it was", || async {
+        ensure!(rig.cloud.bucket(BUCKET).await?.policy == bucket.policy, "the policy differs");
+        rig.cloud.assume_role(&role.arn, &signed_before).await
+    })
+    .await;
+    published(&rig, &[&old, &new]).await;
+
+    rig.cloud.block_public_access().await;
+    not_ready(&rig, "app", "Block Public Access").await;
+}
+
+#[tokio::test]
+async fn a_key_leaves_only_when_every_api_server_has_answered_without_it() {
+    let rig = Rig::federating().await;
+    let usual = Front::start(rig.cluster.ca(), Some(rig.url())).await;
+    let other = Front::start(rig.cluster.ca(), Some(rig.url())).await;
+    // The API server itself refuses a loopback address in an EndpointSlice.
+    usual.set(SLICE, json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": {"name": "kubernetes"},
+        "addressType": "IPv4", "endpoints": [{"addresses": ["127.0.0.1"]}], "ports": [{"port": other.server.port()}],
+    }));
+    usual.set(KEYS, key_set(&["a"]));
+    other.set(KEYS, key_set(&[]));
+    rig.cloud.s3("PUT", &format!("/{BUCKET}"), "").await;
+    rig.cloud.s3("PUT", &format!("/{BUCKET}/keys.json"), &key_set(&["found"]).to_string()).await;
+    let publisher = rig.publisher().via(&usual.server.url());
+    let controller = publisher.args([OFTEN, "--oidc-key-retention=1ms"]).lead().await;
+    published(&rig, &["a", "found"]).await;
+    gauge(&controller, "keyturn_issuer_silent_api_servers", 1.0).await;
+
+    other.set(KEYS, key_set(&["b"]));
+    published(&rig, &["a", "b"]).await;
+
+    other.server.stop().await;
+    usual.set(KEYS, key_set(&["c"]));
+    published(&rig, &["a", "b", "c"]).await;
+    usual.set(KEYS, key_set(&[]));
+    gauge(&controller, "keyturn_issuer_silent_api_servers", 2.0).await;
+    polls(&controller, DISCOVERY, 3).await;
+    published(&rig, &["a", "b", "c"]).await;
+
+    // A key that cannot be published makes the issuer stale at once.
+    rig.cloud.faults().on("PutObject").fail();
+    usual.set(KEYS, key_set(&["d"]));
+    gauge(&controller, "keyturn_issuer_stale", 1.0).await;
+    rig.cloud.faults().clear();
+    other.server.start().await;
+    published(&rig, &["b", "d"]).await;
+    gauge(&controller, "keyturn_issuer_stale", 0.0).await;
+}
+
+#[tokio::test]
+async fn an_unusable_issuer_and_another_owners_bucket_are_refused_with_the_cause() {
+    let rig = Rig::federating().await;
+    let front = Front::start(rig.cluster.ca(), Some(rig.url())).await;
+    rig.cloud.set_foreign_buckets(&[BUCKET]).await;
+    let controller = rig.publisher().via(&front.server.url()).args([OFTEN]).lead().await;
+    rig.federated("app").apply(&rig).await;
+    not_ready(&rig, "app", "belongs to another account").await;
+    let bucket = rig.cloud.bucket(BUCKET).await.unwrap();
+    assert!(bucket.objects.is_empty() && bucket.policy.is_none(), "{bucket:?}");
+
+    for (issuer, cause) in [
+        ("https://kubernetes.default.svc.cluster.local".to_owned(), "cannot be reached from the internet"),
+        ("kubernetes/serviceaccount".to_owned(), "is not an https URL"),
+        (bucket_url("elsewhere"), "is in bucket \"elsewhere\""),
+    ] {
+        front.set(DISCOVERY, json!({"issuer": issuer}));
+        let ready = not_ready(&rig, "app", cause).await;
+        let flag = format!("--service-account-issuer={}", bucket_url(BUCKET));
+        assert!(ready["message"].as_str().unwrap().contains(&flag), "{ready}");
+    }
+    controller.stop(Signal::TERM).await;
+
+    let tag = "<Tag><Key>keyturn.dev/cluster</Key><Value>another</Value></Tag>";
+    rig.cloud.s3("PUT", "/elsewhere", "").await;
+    rig.cloud.s3("PUT", "/elsewhere?tagging", &format!("<Tagging><TagSet>{tag}</TagSet></Tagging>")).await;
+    let second = rig.cred_controller().via(&front.server.url());
+    let _controller = second.args([OFTEN, "--oidc-bucket=s3://elsewhere/"]).lead().await;
+    not_ready(&rig, "app", "holds the issuer of another cluster").await;
+
+    let later = json!({"record.json": r#"{"v": 2}"#});
+    let record = format!("{HOME}/keyturn-issuer");
+    rig.patch("Secret", &record, json!({"stringData": later})).await;
+    not_ready(&rig, "app", "has format 2").await;
+    assert_eq!(json!(rig.secret(&record).await.unwrap()), later);
+    assert!(rig.cloud.providers().await.is_empty() && rig.cloud.roles().await.is_empty());
+}
+
+#[tokio::test]
+async fn an_issuer_that_others_serve_is_checked_and_its_former_provider_goes_if_it_is_ours() {
+    let cloud = Aws::start().await;
+    let site = Front::start(cloud.ca(), None).await;
+    let url = site.server.url();
+    let keys_flag = format!("--service-account-jwks-uri={url}{KEYS}");
+    let cluster = Cluster::builder().openshift().issuer(&url).api_server_arg(&keys_flag).start().await;
+    let rig = Rig::on(cluster, cloud).await;
+    let front = Front::start(rig.cluster.ca(), Some(rig.url())).await;
+    let theirs = rig.cloud.trust(rig.issuer(), &["theirs"]).await;
+    let builder = rig.cred_controller().via(&front.server.url());
+    let controller = builder.args([OFTEN, "--oidc-key-retention=1ms"]).lead().await;
+
+    rig.provision("minted").await;
+    let is_of_issuer =
+        |uri: &str| ["openid", "endpointslices", "keyturn-issuer"].iter().any(|it| uri.contains(it));
+    assert!(!controller.api_calls().iter().any(|call| is_of_issuer(&call.uri)));
+
+    rig.federated("app").apply(&rig).await;
+    not_ready(&rig, "app", "--oidc-bucket=BUCKET").await;
+    site.set(DISCOVERY, json!({"issuer": url, "jwks_uri": "https://10.0.0.1:6443/openid/v1/jwks"}));
+    not_ready(&rig, "app", "its jwks_uri").await;
+    site.set(KEYS, key_set(&["outdated"]));
+    site.set(DISCOVERY, json!({"issuer": url, "jwks_uri": format!("{url}{KEYS}")}));
+    not_ready(&rig, "app", "lacks the signing key").await;
+    site.set(KEYS, rig.call(http::Method::GET, KEYS, None).await.unwrap());
+    let role = rig.has_role("app").await;
+    assert_eq!(rig.cloud.providers().await[0].audiences, ["theirs", AUDIENCE]);
+
+    for name in ["second", "third"] {
+        let (issuer, arn) = (format!("{url}/{name}"), format!("{theirs}/{name}"));
+        site.set(
+            &format!("/{name}{DISCOVERY}"),
+            json!({"issuer": issuer, "jwks_uri": format!("{url}{KEYS}")}),
+        );
+        front.set(DISCOVERY, json!({"issuer": issuer}));
+        eventually("the role trusts the new issuer alone, and only our former provider is gone", || async {
+            let trust = rig.cloud.role(&role.arn).await?.trust;
+            let is_alone = trust["Statement"][1].is_null();
+            ensure!(is_alone && trust["Statement"][0]["Principal"]["Federated"] == arn, "{trust}");
+            let mut urls = Vec::from_iter(rig.cloud.providers().await.into_iter().map(|it| it.url));
+            urls.sort();
+            ensure!(urls == [url.as_str(), issuer.as_str()], "{urls:?}");
+            Ok(())
+        })
+        .await;
+    }
+}
