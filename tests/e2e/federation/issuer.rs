@@ -115,7 +115,7 @@ async fn only_the_two_documents_are_public_and_they_follow_the_signing_key_and_a
     polls(&controller, KEYS, 3).await;
     assert_eq!(rig.activity(), at_rest);
 
-    let signed_before = rig.workload_token("app/worker", AUDIENCE).await;
+    let signed_before = rig.token_for("app/worker", &[AUDIENCE]).await;
     rig.set_signing_keys(&[1, 0]).await;
     published(&rig, &[&old, &new]).await;
     let role = rig.has_role("app").await;
