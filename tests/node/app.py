@@ -1,6 +1,7 @@
 """An application: a namespace, a request for its Secret, and workloads that count their calls."""
 
 import base64
+import configparser
 import json
 import time
 from collections import Counter
@@ -33,10 +34,19 @@ PROVIDER = {
 @dataclass(frozen=True)
 class Call:
     pod: str
+    # The id of an access key, or a role's ARN.
     key: str
     began: float
     outcome: str
     error: str
+    # The ids of the keys that signed the tokens which the pod exchanged for this call.
+    signers: list[str]
+
+
+def calls_in(shared: Path) -> list[Call]:
+    # What follows the last line break is still being written.
+    lines = [line for file in shared.glob("*.calls") for line in file.read_text().split("\n")[:-1]]
+    return [Call(**json.loads(line)) for line in lines]
 
 
 @dataclass
@@ -59,7 +69,12 @@ class App:
         self.shared.mkdir(parents=True)
         (self.shared / "ca.pem").write_text(self.cloud.ca)
         self.cluster.create("Namespace", "", self.name)
-        spec = {"secretRef": {"namespace": self.name, "name": SECRET}, "providerSpec": PROVIDER}
+        spec: Object = {"secretRef": {"namespace": self.name, "name": SECRET}, "providerSpec": PROVIDER}
+        accounts = sorted({consumer.account for consumer in self.consumers} - {"default"})
+        for account in accounts:
+            self.cluster.create("ServiceAccount", self.name, account)
+        if accounts:
+            spec["serviceAccountNames"] = accounts
         metadata = {
             "annotations": OVERLAPS | self.annotations,
             "labels": {"keyturn.dev/shard": self.shard} if self.shard else {},
@@ -103,8 +118,13 @@ class App:
         self.cluster.patch(REQUEST, HOME, self.name, change)
 
     def key(self) -> str:
+        """The id of the Secret's access key, or the ARN of its role."""
         data = self.cluster.get("Secret", self.name, SECRET)["data"]
-        return base64.b64decode(data["aws_access_key_id"]).decode()
+        if "aws_access_key_id" in data:
+            return base64.b64decode(data["aws_access_key_id"]).decode()
+        file = configparser.ConfigParser()
+        file.read_string(base64.b64decode(data["credentials"]).decode())
+        return file["default"]["role_arn"]
 
     def cloud_keys(self) -> dict[str, str]:
         return self.cloud.keys(self.request()["status"]["providerStatus"]["user"])
@@ -116,9 +136,7 @@ class App:
         return {name: condition(pod, "Ready").get("status") == "True" for name, pod in self.pods().items()}
 
     def calls(self) -> list[Call]:
-        # What follows the last line break is still being written.
-        lines = [line for file in self.shared.glob("*.calls") for line in file.read_text().split("\n")[:-1]]
-        return [Call(**json.loads(line)) for line in lines]
+        return calls_in(self.shared)
 
     def counts(self) -> Counter[str]:
         return Counter(call.outcome for call in self.calls())

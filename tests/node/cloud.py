@@ -11,6 +11,7 @@ from typing import Any
 
 import boto3
 import trustme
+import urllib3
 from botocore.config import Config
 from dnslib.server import DNSLogger, DNSServer
 from dnslib.zoneresolver import ZoneResolver
@@ -20,7 +21,9 @@ from programs import serve
 HOST = "aws.test"
 URL = f"https://{HOST}"
 REGION = "us-east-1"
+ACCOUNT = "123456789012"
 MOTO = ("127.0.0.1", 4566)
+MOTO_URL = f"http://{MOTO[0]}:{MOTO[1]}"
 
 
 def relay(client: socket.socket, tls: ssl.SSLContext) -> None:
@@ -35,6 +38,26 @@ def relay(client: socket.socket, tls: ssl.SSLContext) -> None:
                 if not (data := source.recv(65536)):
                     return
                 (inner if source is outer else outer).sendall(data)
+
+
+def client(service: str) -> Any:
+    return boto3.client(
+        service,
+        endpoint_url=MOTO_URL,
+        region_name=REGION,
+        aws_access_key_id="admin",
+        aws_secret_access_key="admin",
+        config=Config(max_pool_connections=32),
+    )
+
+
+def admin(service: str) -> Any:
+    def as_admin(request: Any, **_: Any) -> None:
+        request.headers["X-Testbed-Admin"] = "true"
+
+    made = client(service)
+    made.meta.events.register("before-send", as_admin)
+    return made
 
 
 class Cloud:
@@ -57,19 +80,18 @@ class Cloud:
         zone = ZoneResolver(f"{HOST}. 60 IN A {GATEWAY}")
         DNSServer(zone, GATEWAY, logger=DNSLogger(logf=lambda _: None)).start_thread()
 
-        self.iam = boto3.client(
-            "iam",
-            endpoint_url=f"http://{MOTO[0]}:{MOTO[1]}",
-            region_name=REGION,
-            aws_access_key_id="admin",
-            aws_secret_access_key="admin",
-            config=Config(max_pool_connections=32),
-        )
+        self.iam, self.s3, self.sts = admin("iam"), admin("s3"), client("sts")
 
-        def as_admin(request: Any, **_: Any) -> None:
-            request.headers["X-Testbed-Admin"] = "true"
+    def limit_sessions(self, seconds: int) -> None:
+        """Sets how long the credentials of a role last from now on."""
+        answer = urllib3.request("POST", f"{MOTO_URL}/testbed", json={"session_seconds": seconds})
+        assert answer.status == 200, answer.data
 
-        self.iam.meta.events.register("before-send", as_admin)
+    def users(self) -> list[str]:
+        return [user["UserName"] for user in self.iam.list_users()["Users"]]
+
+    def roles(self) -> list[str]:
+        return [role["Arn"] for role in self.iam.list_roles()["Roles"]]
 
     def create_user(self, name: str, allow: list[str]) -> None:
         statement = {"Effect": "Allow", "Action": allow, "Resource": "*"}

@@ -7,12 +7,13 @@ from typing import Any
 
 import trustme
 import urllib3
-from places import API_SERVER, GATEWAY, KUBE, LOGS, SERVICES, STATE
+from places import API_SERVER, KUBE, LOGS, SERVICES, STATE
 from programs import run, serve
 from waiting import NotYet, ensure, eventually
 
 Object = dict[str, Any]
 KUBECONFIG = STATE / "kubeconfig"
+ETCD = "http://127.0.0.1:2379"
 AUDIT_LOG = LOGS / "audit.log"
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -49,16 +50,27 @@ def write(name: str, content: str | Object) -> Path:
     return STATE / name
 
 
+def signing_key(name: str) -> Path:
+    return write(f"{name}.key", trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.bytes().decode())
+
+
+def audit_events() -> list[Object]:
+    """The calls of ServiceAccounts."""
+    # What follows the last line break is still being written.
+    return [json.loads(line) for line in AUDIT_LOG.read_text().split("\n")[:-1]]
+
+
 class Cluster:
     """Many cases poll at once, and kubectl would cost too much CPU for that."""
 
     def __init__(self) -> None:
         authority, token = trustme.CA(), secrets.token_hex()
         ca = write("ca.pem", authority.cert_pem.bytes().decode())
-        served = write(
-            "api.pem", authority.issue_cert(API_SERVER).private_key_and_cert_chain_pem.bytes().decode()
-        )
-        signer = write("accounts.key", trustme.CA().private_key_pem.bytes().decode())
+        certificate = authority.issue_cert(API_SERVER, "kubernetes.default.svc")
+        self.certificate = write("api.pem", certificate.private_key_and_cert_chain_pem.bytes().decode())
+        self.signer = signing_key("first")
+        # The first is named in new tokens.
+        self.issuers = ["https://kubernetes.default.svc"]
         server = {"server": f"https://{API_SERVER}", "certificate-authority": str(ca)}
         kubeconfig = {
             "clusters": [{"name": "test", "cluster": server}],
@@ -70,37 +82,16 @@ class Cluster:
         self.token = token
         self.pool = urllib3.HTTPSConnectionPool(API_SERVER, 443, ca_certs=str(ca), maxsize=32, timeout=60)
 
-        etcd = "http://127.0.0.1:2379"
         serve(
             "etcd",
             ("127.0.0.1", 2379),
             KUBE / "etcd",
             f"--data-dir={STATE}/etcd",
-            f"--listen-client-urls={etcd}",
-            f"--advertise-client-urls={etcd}",
+            f"--listen-client-urls={ETCD}",
+            f"--advertise-client-urls={ETCD}",
             "--listen-peer-urls=http://127.0.0.1:2380",
         )
-        serve(
-            "kube-apiserver",
-            (API_SERVER, 443),
-            KUBE / "kube-apiserver",
-            f"--etcd-servers={etcd}",
-            f"--bind-address={API_SERVER}",
-            f"--advertise-address={GATEWAY}",
-            "--secure-port=443",
-            f"--tls-cert-file={served}",
-            f"--tls-private-key-file={served}",
-            "--endpoint-reconciler-type=none",
-            f"--service-cluster-ip-range={SERVICES}",
-            f"--token-auth-file={write('tokens', f'{token},admin,admin,system:masters')}",
-            "--authorization-mode=RBAC",
-            f"--audit-policy-file={write('audit.json', AUDIT_POLICY)}",
-            f"--audit-log-path={AUDIT_LOG}",
-            "--service-account-issuer=https://kubernetes.default.svc",
-            f"--service-account-key-file={signer}",
-            f"--service-account-signing-key-file={signer}",
-        )
-        eventually("the API server is ready", lambda: ensure(self.call("GET", "/readyz").status == 200, "no"))
+        self.start_api_server([self.signer])
         shared = [f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--bind-address=127.0.0.1"]
         serve("kube-scheduler", ("127.0.0.1", 10259), KUBE / "kube-scheduler", *shared)
         serve(
@@ -112,6 +103,42 @@ class Cluster:
             # A busy machine must not look like a lost node.
             "--node-monitor-grace-period=10m",
         )
+
+    def start_api_server(self, keys: list[Path]) -> None:
+        """Replaces the one that runs. It signs tokens with the first key, and accepts and serves all."""
+        self.signer, admin = keys[0], f"{self.token},admin,admin,system:masters"
+        serve(
+            "kube-apiserver",
+            (API_SERVER, 443),
+            KUBE / "kube-apiserver",
+            f"--etcd-servers={ETCD}",
+            f"--bind-address={API_SERVER}",
+            f"--advertise-address={API_SERVER}",
+            "--secure-port=443",
+            f"--tls-cert-file={self.certificate}",
+            f"--tls-private-key-file={self.certificate}",
+            f"--service-cluster-ip-range={SERVICES}",
+            f"--token-auth-file={write('tokens', admin)}",
+            "--authorization-mode=RBAC",
+            f"--audit-policy-file={write('audit.json', AUDIT_POLICY)}",
+            f"--audit-log-path={AUDIT_LOG}",
+            *(f"--service-account-issuer={issuer}" for issuer in self.issuers),
+            *(f"--service-account-key-file={key}" for key in keys),
+            f"--service-account-signing-key-file={self.signer}",
+        )
+        eventually("the API server is ready", lambda: ensure(self.call("GET", "/readyz").status == 200, "no"))
+
+    def change_issuer(self, url: str) -> None:
+        """Tokens of the former issuers stay valid."""
+        self.issuers.insert(0, url)
+        self.start_api_server([self.signer])
+
+    def key_ids(self) -> set[str]:
+        return {key["kid"] for key in self.send("GET", "/openid/v1/jwks")["keys"]}
+
+    def token_for(self, namespace: str, account: str, audience: str) -> str:
+        path = path_of("ServiceAccount", namespace, f"{account}/token")
+        return str(self.send("POST", path, {"spec": {"audiences": [audience]}})["status"]["token"])
 
     def call(self, method: str, path: str, body: Object | None = None) -> Any:
         form = "application/merge-patch+json" if method == "PATCH" else "application/json"

@@ -9,6 +9,7 @@ to /shared/POD.calls. The test steers a pod through two files:
     /shared/unready      A pod that starts meanwhile is not ready until the file has gone
 """
 
+import base64
 import configparser
 import json
 import os
@@ -19,23 +20,39 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 SHARED = Path("/shared")
 POD = os.environ["POD_NAME"]
 ENDPOINT = os.environ["AWS_ENDPOINT_URL"]
 RCLONE_CONFIG = os.environ.get("RCLONE_CONFIG", "")
 READY_PORT = 8080
-REFUSALS = ["InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied"]
+REFUSALS = [
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+    "AccessDenied",
+    "InvalidIdentityToken",
+    "ExpiredToken",
+]
 # A real program finishes its work after SIGTERM, and needs its key for that.
 CALLS_AFTER_SIGTERM = 3
+# For each token that boto3 has sent to STS during this call, the id of the key that signed it.
+SIGNERS: list[str] = []
+
+
+def note_signer(params: dict[str, str], **_: Any) -> None:
+    header = params["WebIdentityToken"].partition(".")[0]
+    SIGNERS.append(json.loads(base64.urlsafe_b64decode(header + "=="))["kid"])
 
 
 def with_boto3() -> Callable[[], object]:
     import boto3
-    from botocore.config import Config
 
-    # A retry would hide a refusal.
-    client = boto3.client("s3", endpoint_url=ENDPOINT, config=Config(retries={"total_max_attempts": 1}))
+    # A retry would hide a refusal. The variable also reaches the client that boto3 makes for STS.
+    os.environ["AWS_MAX_ATTEMPTS"] = "1"
+    session = boto3.Session()
+    session.events.register("provide-client-params.sts.AssumeRoleWithWebIdentity", note_signer)
+    client = session.client("s3", endpoint_url=ENDPOINT)
     return lambda: client.list_buckets()
 
 
@@ -67,6 +84,7 @@ def with_rclone() -> Callable[[], object]:
 
 
 def key_id() -> str:
+    """Or the role's ARN."""
     if key := os.environ.get("AWS_ACCESS_KEY_ID"):
         return key
     file = configparser.ConfigParser()
@@ -74,7 +92,7 @@ def key_id() -> str:
         file.read(RCLONE_CONFIG)
         return file["store"]["access_key_id"]
     file.read(os.environ["AWS_SHARED_CREDENTIALS_FILE"])
-    return file["default"]["aws_access_key_id"]
+    return file["default"].get("role_arn") or file["default"]["aws_access_key_id"]
 
 
 def main() -> None:
@@ -93,7 +111,8 @@ def main() -> None:
             refused = any(code in str(error) for code in REFUSALS)
             record |= {"outcome": "refused" if refused else "failed", "error": str(error)}
         with (SHARED / f"{POD}.calls").open("a") as calls:
-            calls.write(json.dumps(record) + "\n")
+            calls.write(json.dumps(record | {"signers": SIGNERS}) + "\n")
+        SIGNERS.clear()
         if not ready and not (SHARED / "unready").exists():
             ready = socket.create_server(("", READY_PORT), backlog=4096)
         left -= bool(signals)

@@ -1,8 +1,6 @@
 """The cases about the installation as a whole. They look back on those that ran on it."""
 
-import json
-
-from cluster import AUDIT_LOG, Cluster, condition
+from cluster import Cluster, audit_events, condition
 from keyturn import HOME
 from waiting import ensure, eventually
 
@@ -22,7 +20,7 @@ def the_roles_allowed_every_call(cluster: Cluster, home: str = HOME) -> None:
     """A new role takes a moment to reach the authorizer, so a refusal counts if the call was never allowed."""
     allowed: set[tuple[str, ...]] = set()
     forbidden: set[tuple[str, ...]] = set()
-    for event in map(json.loads, AUDIT_LOG.read_text().split("\n")[:-1]):
+    for event in audit_events():
         account = event["user"]["username"].removeprefix(f"system:serviceaccount:{home}:")
         if account != event["user"]["username"]:
             target = event.get("objectRef", {})

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -49,7 +50,8 @@ class Keyturn:
         self.cluster.kubectl("apply", "-f", DIST / "install.yaml")
         self.rolled_out()
 
-    def install_with(self, component: str, shard: bool = False) -> None:
+    def install_with(self, component: str | None, shard: bool = False, more: Sequence[str] = ()) -> None:
+        """`more` are further settings."""
         with tempfile.TemporaryDirectory(dir=STATE) as scratch:
             main, blue = Path(scratch, "main"), Path(scratch, "blue")
             main.mkdir()
@@ -57,8 +59,8 @@ class Keyturn:
             settings = {"name": "keyturn-settings", "namespace": HOME, "behavior": "merge"}
             kustomization = {
                 "resources": [f"{deploy}/overlays/kubernetes"],
-                "components": [f"{deploy}/components/{component}"],
-                "configMapGenerator": [settings | {"literals": SETTINGS + LONG_LEASE}],
+                "components": [f"{deploy}/components/{component}"] if component else [],
+                "configMapGenerator": [settings | {"literals": [*SETTINGS, *LONG_LEASE, *more]}],
             }
             (main / "kustomization.yaml").write_text(json.dumps(kustomization))
             self.cluster.kubectl("apply", "-k", main)

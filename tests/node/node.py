@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 
 import oci
-from cluster import KUBECONFIG, Cluster, condition, write
+from cluster import KUBECONFIG, Cluster, Object, condition, write
 from places import BRIDGE, BUSYBOX, GATEWAY, KUBE, LOGS, PODS, RUNTIME, STATE, WORK
 from programs import run, serve
 from waiting import ensure, eventually
 
 SOCKET = Path("/run/containerd/containerd.sock")
+KUBELET_ROOT = STATE / "kubelet"
 POD_LOGS = WORK / "pods"
 # It holds each pod's namespaces, and is the consumers' image too.
 BUSYBOX_IMAGE = "localhost/busybox:test"
@@ -82,6 +83,28 @@ def keep_logs() -> None:
         time.sleep(1)
 
 
+def start_kubelet() -> None:
+    """Replaces the one that runs. Containers go on, and the new kubelet gives each pod new tokens."""
+    resolver = write("resolv.conf", f"nameserver {GATEWAY}\n")
+    serve(
+        "kubelet",
+        ("127.0.0.1", 10250),
+        KUBE / "kubelet",
+        f"--config={write('kubelet.json', KUBELET | {'resolvConf': str(resolver)})}",
+        f"--kubeconfig={KUBECONFIG}",
+        f"--root-dir={KUBELET_ROOT}",
+        "--hostname-override=node",
+        f"--node-ip={GATEWAY}",
+        f"--volume-plugin-dir={STATE}/volume-plugins",
+    )
+
+
+def tokens_of(pod: Object) -> list[str]:
+    """Those that are in its volumes now."""
+    volumes = KUBELET_ROOT / "pods" / pod["metadata"]["uid"] / "volumes/kubernetes.io~projected"
+    return [file.read_text() for file in volumes.glob("*/token")]
+
+
 def start(cluster: Cluster) -> None:
     (STATE / "cni").mkdir()
     write("cni/pods.conflist", {"cniVersion": "1.0.0", "name": "pods", "plugins": [NETWORK]})
@@ -94,18 +117,7 @@ def start(cluster: Cluster) -> None:
     archive.write_bytes(oci.archive(BUSYBOX_IMAGE, files, {"Cmd": ["/busybox", "sleep", "1000000"]}))
     load(archive)
 
-    resolver = write("resolv.conf", f"nameserver {GATEWAY}\n")
-    serve(
-        "kubelet",
-        ("127.0.0.1", 10250),
-        KUBE / "kubelet",
-        f"--config={write('kubelet.json', KUBELET | {'resolvConf': str(resolver)})}",
-        f"--kubeconfig={KUBECONFIG}",
-        f"--root-dir={STATE}/kubelet",
-        "--hostname-override=node",
-        f"--node-ip={GATEWAY}",
-        f"--volume-plugin-dir={STATE}/volume-plugins",
-    )
+    start_kubelet()
 
     def is_ready() -> None:
         node = cluster.get("Node", "", "node")

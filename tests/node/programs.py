@@ -1,4 +1,4 @@
-"""Starts programs. None is ever stopped from here: all end with the test's namespace."""
+"""Starts programs. All end with the test's namespace."""
 
 import socket
 import subprocess
@@ -7,6 +7,8 @@ from typing import Any
 
 from places import LOGS
 from waiting import NotYet, eventually
+
+SERVERS: dict[str, subprocess.Popen[bytes]] = {}
 
 
 def run(*command: str | Path, **options: Any) -> str:
@@ -17,10 +19,15 @@ def run(*command: str | Path, **options: Any) -> str:
 
 
 def serve(name: str, address: tuple[str, int] | Path, *command: str | Path, **options: Any) -> None:
-    """Starts a server, and waits until it listens at `address`."""
+    """Starts a server in place of any earlier one of that name, and waits until it listens at `address`."""
+    if earlier := SERVERS.get(name):
+        # After SIGTERM, an API server would wait a minute for its watches to end.
+        earlier.kill()
+        earlier.wait()
     log = LOGS / f"{name}.log"
-    with log.open("w") as output:
+    with log.open("a") as output:
         server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+    SERVERS[name] = server
 
     def listens() -> None:
         assert server.poll() is None, f"{name} has exited:\n{log.read_text()[-3000:]}"

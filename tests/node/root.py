@@ -19,6 +19,12 @@ PASSTHROUGH += ["iam:PassRole", "iam:SimulatePrincipalPolicy"]
 PASSTHROUGH += ["iam:CreateAccessKey", "iam:UpdateAccessKey", "iam:DeleteAccessKey"]
 
 
+def put(cluster: Cluster, data: dict[str, str]) -> None:
+    """Replaces all that the root Secret holds."""
+    former = cluster.get("Secret", "kube-system", "aws-creds").get("data", {})
+    cluster.patch("Secret", "kube-system", "aws-creds", {"data": dict.fromkeys(former), "stringData": data})
+
+
 class Root:
     def __init__(self, cluster: Cluster, cloud: Cloud, mode: str) -> None:
         self.cluster, self.cloud, self.mode, self.user = cluster, cloud, mode, f"root-for-{mode}"
@@ -30,7 +36,7 @@ class Root:
         return self.data["aws_access_key_id"]
 
     def publish(self) -> None:
-        self.cluster.patch("Secret", "kube-system", "aws-creds", {"stringData": self.data})
+        put(self.cluster, self.data)
 
         def is_in_use() -> None:
             annotations = self.cluster.get("Secret", "kube-system", "aws-creds")["metadata"].get(

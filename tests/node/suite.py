@@ -18,6 +18,7 @@ from pathlib import Path
 
 import archive
 import beside
+import federation
 import installation
 import machine
 import node
@@ -105,6 +106,13 @@ def stages(cluster: Cluster, cloud: Cloud, binaries: Path) -> Iterator[Stage]:
     yield Stage(
         [Case("shapes", copies, [app("shaped-copies", SHAPED, annotations=SHAPES)], (copied,))],
         copied.publish,
+    )
+
+    round_trip = federation.a_pod_goes_to_a_role_through_a_new_signing_key_and_back
+    worker = Workload("Deployment", "token", "boto3", account="worker")
+    yield Stage(
+        [Case("federation", round_trip, [app("federation", [worker])], (keyturn,))],
+        partial(federation.install, keyturn, cloud),
     )
 
     def install(component: str, shard: bool = False) -> None:

@@ -21,6 +21,9 @@ SHAPES = {
 }
 # The one key of the Secret that such a pod mounts, and the variable that names its file.
 FILES = {"velero": ("cloud", "AWS_SHARED_CREDENTIALS_FILE"), "template": ("rclone.conf", "RCLONE_CONFIG")}
+# A pod of the way `token` mounts the Secret, and also a token for a role.
+AUDIENCE = "openshift"
+TOKEN_FOLDER = "/var/run/secrets/openshift/serviceaccount"
 # No image can be pulled, so a pod borrows Python, boto3 and rclone from this machine.
 BORROWED = sorted({"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, str(CLIENTS), str(HERE)})
 
@@ -30,6 +33,7 @@ class Workload:
     kind: str
     way: str
     client: str
+    account: str = "default"
 
     @property
     def name(self) -> str:
@@ -72,12 +76,17 @@ def pod_spec(workload: Workload, shared: Path) -> Object:
             env.append({"name": key.upper(), "valueFrom": {"secretKeyRef": {"name": SECRET, "key": key}}})
     else:
         places = {
+            "token": {"mountPath": "/etc/cloud"},
             "mount": {"mountPath": "/etc/cloud"},
             "subpath": {"mountPath": "/etc/cloud/credentials", "subPath": "credentials"},
         }
         volumes.append({"name": "credentials", "secret": {"secretName": SECRET}})
         mounts.append({"name": "credentials", **places[workload.way]})
         env += variables({"AWS_SHARED_CREDENTIALS_FILE": "/etc/cloud/credentials"})
+    if workload.way == "token":
+        token = {"serviceAccountToken": {"audience": AUDIENCE, "path": "token"}}
+        volumes.append({"name": "token", "projected": {"sources": [token]}})
+        mounts.append({"name": "token", "mountPath": TOKEN_FOLDER, "readOnly": True})
     container = {
         "name": "main",
         "image": BUSYBOX_IMAGE,
@@ -87,7 +96,8 @@ def pod_spec(workload: Workload, shared: Path) -> Object:
         "volumeMounts": mounts,
         "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 30},
     }
-    return {"containers": [container], "volumes": volumes, "automountServiceAccountToken": False}
+    account = {"serviceAccountName": workload.account, "automountServiceAccountToken": False}
+    return {"containers": [container], "volumes": volumes, **account}
 
 
 def spec(workload: Workload, shared: Path) -> Object:
