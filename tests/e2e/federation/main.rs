@@ -1,4 +1,5 @@
 //! Roles in place of keys on AWS, and the issuer that they trust.
 
 mod fixtures;
+mod role_root;
 mod roles;
