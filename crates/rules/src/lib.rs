@@ -11,6 +11,7 @@ mod fixtures;
 pub mod gcp;
 pub mod holders;
 pub mod inspect;
+pub mod issuer;
 pub mod ledger;
 pub mod note;
 pub mod phases;
