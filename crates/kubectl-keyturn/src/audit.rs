@@ -74,7 +74,7 @@ pub async fn run(cluster: &Cluster, options: &Audit) -> Result<()> {
         Root::Hidden | Root::Missing => None,
     };
     let (lines, names) = (lines(&items), unclaimed.as_ref().map(|it| it.names.as_slice()));
-    let (roles, issuer) = (roles(&items), Issuer::read(cluster, &install, &items).await?);
+    let (roles, issuer) = (roles(&items), Issuer::if_asked(cluster, &install, &items).await?);
     let all = || json!({"keys": lines, "roles": roles, "issuer": issuer, "unclaimedIdentities": names});
     match options.output {
         Some(AuditOutput::Json) => out::json(&all())?,

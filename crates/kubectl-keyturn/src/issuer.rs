@@ -21,7 +21,7 @@ pub enum Health {
     /// Roles work, but no old signing key can leave.
     Degraded,
     Failing,
-    /// No leader has looked at it yet.
+    /// No leader keeps it yet.
     #[default]
     Pending,
 }
@@ -41,12 +41,17 @@ pub struct Issuer {
 }
 
 impl Issuer {
-    /// `None` if neither a setting nor one of these requests asks for an issuer, or if its record is hidden.
+    /// It makes no call unless a setting or one of these requests asks for an issuer.
+    pub async fn if_asked(cluster: &Cluster, install: &Install, items: &[Item]) -> Result<Option<Self>> {
+        match is_asked(install, items) {
+            true => Self::read(cluster, install, items).await,
+            false => Ok(None),
+        }
+    }
+
+    /// `None` if no issuer is in use, or if its record is hidden.
     pub async fn read(cluster: &Cluster, install: &Install, items: &[Item]) -> Result<Option<Self>> {
-        let mode = install.mode_in_force();
-        let is_asked = install.flag("oidc-bucket").is_some() && mode != Some(Mode::Manual)
-            || mode == Some(Mode::Federate)
-            || items.iter().any(|item| item.row.role.is_some() || item.row.awaits_role);
+        let is_asked = is_asked(install, items);
         let read = cluster.api::<Secret>(&install.home).get_opt(stored::NAME).await;
         let found = match is_asked {
             true => cluster.visible("the issuer's record", read)?,
@@ -56,7 +61,10 @@ impl Issuer {
         Ok(match found.map(|secret| secret.as_ref().map(stored::read)) {
             None => None,
             Some(None) => Some(Self::pending()),
-            Some(Some(Ok(record))) if record.idle => is_asked.then(Self::pending),
+            Some(Some(Ok(record))) if record.idle => {
+                let cause = Some("cred-controller does not keep it, as in mode Manual".to_owned());
+                is_asked.then(|| Self { cause, ..Default::default() })
+            }
             Some(Some(Ok(record))) => Some(Self::of(&record)),
             Some(Some(Err(error))) => {
                 let cause = Some(format!("Secret {}/{} {error}", install.home, stored::NAME));
@@ -103,6 +111,13 @@ impl Issuer {
         let detail = self.cause.clone().or(keys).map(|detail| format!("; {detail}"));
         format!("{url}is {:?}{}{}", self.health, since.unwrap_or_default(), detail.unwrap_or_default())
     }
+}
+
+fn is_asked(install: &Install, items: &[Item]) -> bool {
+    let mode = install.mode_in_force();
+    install.flag("oidc-bucket").is_some() && mode != Some(Mode::Manual)
+        || mode == Some(Mode::Federate)
+        || items.iter().any(|item| item.row.role.is_some() || item.row.awaits_role)
 }
 
 /// The last paragraph of a report for people.

@@ -39,7 +39,7 @@ pub async fn run(cluster: &Cluster, options: &Status) -> Result<()> {
     };
     let install = Install::read(cluster).await?;
     let items = requests::items(cluster, &install, found).await?;
-    let issuer = Issuer::read(cluster, &install, &items).await?;
+    let issuer = Issuer::if_asked(cluster, &install, &items).await?;
     let last = issuer::paragraph(issuer.as_ref());
     if let Some(item) = items.first().filter(|_| options.name.is_some()) {
         let holders = holders(cluster, &install, item).await?;

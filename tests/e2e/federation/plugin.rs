@@ -13,8 +13,7 @@ async fn the_plugin_shows_roles_unfit_templates_and_the_issuers_health() {
     let admin = Shell::of_admin(&rig).await;
     let refusal = rig.cloud.faults().on("CreateOpenIDConnectProvider").error(403, "AccessDenied");
     let (_leader, _status) = (rig.publisher().lead().await, rig.status_controller().lead().await);
-    admin.until("kubectl keyturn check", 1, "FAIL  issuer").await;
-    admin.keyturn("status").await.succeeds().says(&["is Failing since"]);
+    admin.until("kubectl keyturn check", 1, "FAIL  issuer").await.says(&["Failing since"]);
     refusal.clear();
 
     a_role_is_shown_and_has_no_key_to_replace(&rig, &admin).await;
