@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::lane::MAX_OVERLAP;
 use super::life::State;
+use super::script::MAX_OVERLAP;
 use super::{Lane, Life, Subject};
 use crate::chaos::fleet::RESTARTER_LEASE;
 use crate::workload::{self, WORKLOAD};

@@ -15,7 +15,8 @@ use super::holds::Holds;
 use super::life::{Life, State};
 use super::observation::{self, Foreign};
 use super::root::OldRoot;
-use super::shards::{self, SHARDS, Shard};
+use super::script::MAX_OVERLAP;
+use super::shards::{SHARDS, Shard};
 use super::{Subject, beside, lateness};
 use crate::chaos::course::Course;
 use crate::chaos::fleet::{BESIDE_HOME, BESIDE_LEASE, CRED_LEASE, RESTARTER_LEASE, STATUS_LEASE};
@@ -26,10 +27,7 @@ use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
 use crate::chaos::trial::{self, Recording};
 use crate::workload::{self, MOST_RESTARTS, WORKLOAD};
-use crate::{APP, Call, Data, HOME, PATIENCE, REQUEST, Request, Rig, Rule, eventually, key_of, object};
-
-const KEEP_DISABLED: &str = "keyturn.dev/keep-disabled";
-pub(super) const MAX_OVERLAP: &str = "keyturn.dev/max-overlap";
+use crate::{APP, Call, Data, HOME, PATIENCE, REQUEST, Rig, Rule, eventually, key_of};
 
 pub struct Lane<C> {
     pub(super) harness: Harness,
@@ -145,40 +143,6 @@ impl<C: Subject> Lane<C> {
         self.serial += 1;
         format!("{prefix}{:05}", self.serial)
     }
-
-    fn request(&self) -> Request {
-        Request::new(&self.name, self.rig.cloud.usual_spec()).annotation("keyturn.dev/min-overlap", "0s")
-    }
-
-    /// Takes a new name for the request and its Secret.
-    fn new_request(&mut self) -> Request {
-        self.name = self.unique("trial");
-        self.target = self.name.clone();
-        self.request()
-    }
-
-    async fn rename(&mut self, target: String) {
-        // Once the pod has moved, the former Secret has no consumer in sight and would stay for an hour.
-        let request = self.request().annotation(MAX_OVERLAP, "0s");
-        request.secret(&format!("{APP}/{target}")).apply(&self.rig).await;
-        self.target = target;
-    }
-
-    async fn order(&mut self, annotation: &str) {
-        let value = self.unique("");
-        self.rig.annotate(REQUEST, &self.name, annotation, value).await;
-    }
-
-    async fn rotate(&mut self) {
-        self.order("keyturn.dev/rotate").await;
-    }
-
-    /// With an issuer, mode Manual means tokens.
-    async fn set_issuer(&self, url: &str) {
-        self.rig
-            .apply(object("Authentication", "cluster", json!({"spec": {"serviceAccountIssuer": url}})))
-            .await;
-    }
 }
 
 impl<C: Subject> Course for Lane<C> {
@@ -280,95 +244,7 @@ impl<C: Subject> Course for Lane<C> {
     }
 
     async fn begin(&mut self, life: Life) {
-        let rig = self.rig.clone();
-        match life {
-            Life::Mint | Life::DefaultModeMint => drop(self.new_request().apply(&rig).await),
-            Life::ShardMint => {
-                drop(self.new_request().label(shards::LABEL, self.shards[0].name).apply(&rig).await)
-            }
-            Life::Edit => {
-                let request = self.request().spec("providerSpec", rig.cloud.edited_spec());
-                request.annotation("keyturn.dev/secret-labels", r#"{"edited": "true"}"#).apply(&rig).await;
-            }
-            Life::Rename => self.rename(format!("{}-renamed", self.name)).await,
-            Life::Undo => self.rename(self.name.clone()).await,
-            Life::Rotate | Life::RotateAndRestart | Life::DefaultModeRotate | Life::BesideRotate => {
-                self.rotate().await
-            }
-            Life::HandOver => {
-                // The label follows once the rotation waits for the pod.
-                self.shards.swap(0, 1);
-                self.rotate().await;
-            }
-            Life::Pause => {
-                self.pause(true).await;
-                self.rotate().await;
-            }
-            Life::Window => self.expire_outside_the_window().await,
-            Life::RevokeByAnnotation => self.order("keyturn.dev/revoke").await,
-            Life::Disable | Life::RotateOverDisabled => {
-                self.retired = self.consumer.as_ref().expect("a minted request has a consumer").holds.clone();
-                rig.annotate(REQUEST, &self.name, KEEP_DISABLED, "1h").await;
-                self.rotate().await;
-            }
-            Life::Reenable => self.order("keyturn.dev/reenable").await,
-            Life::Expire => drop(rig.annotate(REQUEST, &self.name, KEEP_DISABLED, Value::Null).await),
-            Life::Revoke => rig.delete("Secret", &format!("{APP}/{}", self.name)).await,
-            Life::ToPassthrough => rig.set_mode("Passthrough").await,
-            Life::ToMint | Life::FromManual | Life::FromDefaultMode | Life::BesideYield => {
-                rig.set_mode("Mint").await
-            }
-            Life::ToTokens => {
-                self.set_issuer(&rig.issuer().url).await;
-                rig.set_mode("Manual").await;
-            }
-            Life::FromTokens => {
-                rig.set_mode("Mint").await;
-                self.set_issuer("").await;
-            }
-            Life::ToManual | Life::BesideResume => rig.set_mode("Manual").await,
-            Life::InManual | Life::BesideStandBy => {
-                self.rotate().await;
-                self.harness.fleet.replace(&[self.state.lease()]).await;
-            }
-            Life::BesideMint => {
-                drop(self.new_request().annotation(beside::PROFILE, "true").apply(&rig).await)
-            }
-            Life::ToBeside | Life::FromBeside => {
-                self.harness.fleet.remove(self.state.lease()).await;
-                rig.set_mode(if life == Life::ToBeside { "Manual" } else { "Mint" }).await;
-                self.harness.fleet.add(life.end().lease()).await;
-            }
-            Life::ToDefaultMode => {
-                // Nothing shows that a leader has seen this change, but a new one cannot miss it.
-                rig.set_mode("").await;
-                self.harness.fleet.replace(&[CRED_LEASE]).await;
-            }
-            Life::NewRoot => {
-                self.roots.swap(0, 1);
-                rig.set_root(&self.roots[0]).await;
-            }
-            Life::RotateRoot => self.rotate_root().await,
-            Life::Restart => self.harness.fleet.replace(&[CRED_LEASE]).await,
-            Life::Version => self.harness.fleet.upgrade(&[CRED_LEASE, STATUS_LEASE]).await,
-            Life::StartReporting => self.harness.fleet.add(STATUS_LEASE).await,
-            Life::StopReporting => self.harness.fleet.end_all(STATUS_LEASE),
-            Life::StartFollowing => self.start_following().await,
-            Life::StopFollowing => self.stop_following().await,
-            Life::StartShards => {
-                for shard in SHARDS {
-                    self.harness.fleet.add(shard.lease).await;
-                }
-            }
-            Life::StopShards => {
-                for shard in SHARDS {
-                    self.harness.fleet.remove(shard.lease).await;
-                }
-            }
-            Life::Delete | Life::ShardDelete | Life::DefaultModeDelete | Life::BesideDelete => {
-                rig.delete(REQUEST, &self.name).await
-            }
-        }
+        self.play(life).await;
     }
 
     fn is_checkpoint(side: Side, call: &Call) -> bool {

@@ -8,6 +8,7 @@ mod lateness;
 mod life;
 mod observation;
 mod root;
+mod script;
 mod shards;
 mod subject;
 
