@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde_json::json;
-use testbed::chaos::{Lane, Life, Promise, RestarterLane, RestarterLife};
-use testbed::{Cloud, Flow, Gcp, PATIENCE};
+use testbed::chaos::{Lane, Life, Promise, RestarterLane, RestarterLife, Subject};
+use testbed::{Aws, Cloud, Flow, Gcp, PATIENCE};
 
-async fn breach(lane: &mut Lane<Gcp>, life: Life) -> Promise {
+async fn breach<C: Subject>(lane: &mut Lane<C>, life: Life) -> Promise {
     lane.record(life).await.err().expect("the planted fault is noticed").promise
 }
 
@@ -43,6 +43,39 @@ async fn the_checker_catches_an_early_revocation_a_leak_and_a_strangers_loss() {
     lane.reset().await;
     rig.cloud.edit(|project| project.account("stranger").keys.clear());
     assert_eq!(breach(&mut lane, Life::Mint).await, Promise::ForeignUntouched);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_checker_catches_a_role_that_stops_working_early_and_one_that_leaks() {
+    let mut lane = Lane::<Aws>::start().await;
+    let rig = lane.rig.clone();
+    let federate = async |lane: &mut Lane<Aws>| {
+        let before = rig.cloud.roles().await;
+        if let Err(breach) = lane.record(Life::FirstRole).await {
+            panic!("{breach}");
+        }
+        rig.cloud.roles().await.into_iter().find(|role| !before.contains(role)).expect("a new role")
+    };
+
+    // As if the role lost its policy while a pod still uses it. The end state would be right.
+    let role = federate(&mut lane).await;
+    let creation = rig.cloud.faults().on("CreateAccessKey").hold_after();
+    let strip_early = async {
+        creation.hit(1).await;
+        for policy in role.policies.keys() {
+            rig.cloud
+                .admin("iam:DeleteRolePolicy", &[("RoleName", &role.name), ("PolicyName", policy)])
+                .await;
+        }
+        creation.clear();
+    };
+    assert_eq!(tokio::join!(breach(&mut lane, Life::RoleToKeys), strip_early).0, Promise::CredentialWorks);
+
+    lane.reset().await;
+    let trust = federate(&mut lane).await.trust.to_string();
+    rig.cloud.admin("iam:CreateRole", &[("RoleName", "leaked"), ("AssumeRolePolicyDocument", &trust)]).await;
+    lane.patience = Duration::from_secs(2);
+    assert_eq!(breach(&mut lane, Life::EditRole).await, Promise::NothingLeaks);
 }
 
 async fn restart_breach(lane: &mut RestarterLane) -> Promise {

@@ -53,6 +53,20 @@ async fn a_sample_of_faults_breaks_no_promise_with_shards_tokens_or_another_mode
     .await;
 }
 
+/// Not drawn: in each, a write to AWS of which Keyturn never learns the outcome.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_sample_of_faults_leaks_no_role_provider_or_user_and_refuses_no_call() {
+    run::<Aws>(&[
+        "publish-issuer/create-open-id-connect-provider.1/kill-after",
+        "first-role/create-role.1/kill-after",
+        "role-to-keys/create-access-key.1/kill-after",
+        "keys-to-role/create-role.1/lost-answer",
+        "delete-role/delete-role-policy.1/kill-after",
+        "keyless-first-role/put-role-policy.1/kill-before",
+    ])
+    .await;
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_sample_of_faults_breaks_no_promise_on_gcp() {
     run::<Gcp>(&[

@@ -6,6 +6,9 @@ use std::fmt;
 use crate::workload::{RESTARTER_KEY, WORKLOAD};
 use crate::{APP, Call};
 
+/// The Secret in which `cred-controller` records what it has published of the issuer.
+pub const ISSUER_RECORD: &str = "keyturn-issuer";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
     Api,
@@ -97,11 +100,12 @@ fn slug(text: &str) -> String {
 pub fn kind(side: Side, call: &Call) -> String {
     let (verb, resource) = call.op.split_once(' ').unwrap_or_default();
     let role = match resource {
-        _ if side == Side::Cloud => return slug(&call.op),
+        _ if side == Side::Cloud => return slug(&call.op.replace("ID", "Id")),
         "secrets" if call.target.starts_with("kube-system/") => "root",
         "secrets" if call.target.starts_with(&format!("{APP}/")) => "secret",
         "secrets" if call.target.ends_with(RESTARTER_KEY) => "key",
         "secrets" if call.target.ends_with(crate::ROOT_RECORD) => "root-record",
+        "secrets" if call.target.ends_with(ISSUER_RECORD) => "issuer-record",
         "secrets" => "record",
         "configmaps" => "state",
         "deployments" => "workload",

@@ -9,10 +9,11 @@ use super::life::State;
 use super::script::MAX_OVERLAP;
 use super::{Lane, Life, Subject};
 use crate::chaos::fleet::RESTARTER_LEASE;
+use crate::federation::{fit_pod_spec, role_arn};
 use crate::workload::{self, WORKLOAD};
 use crate::{APP, Data, REQUEST, condition, object, within};
 
-/// A pod that read the Secret into its environment when it was created.
+/// A pod that read the Secret once, when it was created.
 pub struct Consumer {
     pub pod: String,
     pub secret: String,
@@ -36,7 +37,7 @@ impl Deployment {
 impl<C: Subject> Lane<C> {
     /// What tells one credential from another.
     pub(super) fn credential_id(secret: &Data) -> Option<String> {
-        if C::names_role(secret) { Some("the role".to_owned()) } else { C::key_id(secret) }
+        C::key_id(secret).or_else(|| role_arn(secret).ok())
     }
 
     /// The name and data of the Secret that the request names now, if that is published.
@@ -62,7 +63,11 @@ impl<C: Subject> Lane<C> {
         let mut tried: Vec<&Data> = Vec::new();
         for (name, data) in published.iter().map(|(name, data)| (name, data)).chain(held) {
             if !tried.contains(&data) && !C::names_role(data) {
-                self.rig.cloud.works(data).await.with_context(|| format!("the cloud refuses {name}"))?;
+                let outcome = match C::HAS_ROLES && role_arn(data).is_ok() {
+                    true => self.try_role(data).await,
+                    false => self.rig.cloud.works(data).await,
+                };
+                outcome.with_context(|| format!("the cloud refuses {name}"))?;
                 tried.push(data);
             }
         }
@@ -152,7 +157,9 @@ impl<C: Subject> Lane<C> {
                 Some(owner) => workload::owned_pod_metadata(&self.rig, &owner.name).await,
                 None => json!({}),
             };
-            let rest = json!({"metadata": metadata, "spec": workload::pod_spec(&secret)});
+            let spec =
+                if self.state.has_issuer() { fit_pod_spec(&secret) } else { workload::pod_spec(&secret) };
+            let rest = json!({"metadata": metadata, "spec": spec});
             self.rig.create(object("Pod", &pod, rest)).await;
             self.consumer = Some(Consumer { pod, secret, holds });
         }

@@ -11,6 +11,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::consumer::{Consumer, Deployment};
+use super::federation::Keyless;
 use super::holds::Holds;
 use super::life::{Life, State};
 use super::observation::{self, Foreign};
@@ -22,12 +23,12 @@ use crate::chaos::course::Course;
 use crate::chaos::fleet::{BESIDE_HOME, BESIDE_LEASE, CRED_LEASE, RESTARTER_LEASE, STATUS_LEASE};
 use crate::chaos::harness::Harness;
 use crate::chaos::injection::Caught;
-use crate::chaos::point::{self, Fault, Side, Write};
+use crate::chaos::point::{self, Fault, ISSUER_RECORD, Side, Write};
 use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
 use crate::chaos::trial::{self, Recording};
 use crate::workload::{self, MOST_RESTARTS, WORKLOAD};
-use crate::{APP, Call, Data, HOME, PATIENCE, REQUEST, Rig, Rule, eventually, key_of};
+use crate::{APP, Call, ControllerBuilder, Data, HOME, PATIENCE, REQUEST, Rig, Rule, eventually, key_of};
 
 pub struct Lane<C> {
     pub(super) harness: Harness,
@@ -35,10 +36,13 @@ pub struct Lane<C> {
     /// How long a life cycle may take to reach its end state.
     pub patience: Duration,
     pub(super) state: State,
+    /// `cred-controller` with no flags of a life cycle.
+    pub(super) cred: ControllerBuilder,
     /// The root in use, and another that works.
     pub(super) roots: [Data; 2],
     /// In a trial in which the root replaces its own key.
     pub(super) old_root: Option<OldRoot>,
+    pub(super) keyless: Keyless,
     /// The shard that is to have the request, and the other.
     pub(super) shards: [Shard; 2],
     pub(super) foreign: Foreign,
@@ -61,7 +65,8 @@ pub struct Lane<C> {
 
 impl<C: Subject> Lane<C> {
     pub async fn start() -> Self {
-        let rig = Arc::new(Rig::start(C::populated()).await);
+        let (cluster, cloud) = tokio::join!(C::cluster().start(), C::populated());
+        let rig = Arc::new(Rig::on(cluster, cloud).await);
         let mut harness = Harness::start(&rig, rig.cloud.faults().clone()).await;
         // It spares each start the reading of the system's roots.
         let cred = rig.cred_controller().env("SSL_CERT_FILE", rig.cloud_ca_file().display());
@@ -70,12 +75,13 @@ impl<C: Subject> Lane<C> {
         }
         beside::make_home(&rig.cluster).await;
         harness.fleet.enlist(BESIDE_LEASE, cred.clone().args(beside::FLAGS));
-        harness.fleet.enlist(CRED_LEASE, cred);
+        harness.fleet.enlist(CRED_LEASE, cred.clone());
         harness.fleet.enlist(STATUS_LEASE, rig.status_controller());
         harness.fleet.enlist(RESTARTER_LEASE, rig.ccm_restarter());
         let mut lane = Self {
             roots: [rig.root.clone(), rig.cloud.new_root().await],
             old_root: None,
+            keyless: Keyless::default(),
             patience: PATIENCE,
             state: State::Absent,
             shards: SHARDS,
@@ -90,6 +96,7 @@ impl<C: Subject> Lane<C> {
             name: String::new(),
             target: String::new(),
             serial: 0,
+            cred,
             harness,
             rig,
         };
@@ -121,6 +128,8 @@ impl<C: Subject> Lane<C> {
         if self.old_root.take().is_some() {
             self.roots[0] = rig.cloud.new_root().await;
         }
+        self.withdraw_issuer().await;
+        self.give_root_a_key().await;
         rig.set_mode("Mint").await;
         self.set_issuer("").await;
         rig.set_root(&self.roots[0]).await;
@@ -155,7 +164,8 @@ impl<C: Subject> Course for Lane<C> {
     fn lives() -> Vec<Life> {
         let own: &[Life] = if C::STANDS_FOR_ALL { &Life::ON_ONE_CLOUD } else { &[] };
         let disabling: &[Life] = if C::CAN_DISABLE { &Life::WITH_DISABLED_KEYS } else { &[] };
-        [&Life::ON_EVERY_CLOUD, disabling, own].concat()
+        let roles: &[Life] = if C::HAS_ROLES { &Life::WITH_ROLES } else { &[] };
+        [&Life::ON_EVERY_CLOUD, disabling, own, roles].concat()
     }
 
     async fn clear(&mut self) {
@@ -176,19 +186,21 @@ impl<C: Subject> Course for Lane<C> {
             Life::RotateAndRestart => write.kind.ends_with("-state") || write.kind.contains(WORKLOAD),
             // The other life cycles cover the same Events.
             Life::RevokeByAnnotation | Life::RotateRoot => !write.is_event(),
-            _ if Life::ON_ONE_CLOUD.contains(&life) || Life::WITH_DISABLED_KEYS.contains(&life) => {
-                !write.is_event()
-            }
-            _ => true,
+            _ => Life::ON_EVERY_CLOUD.contains(&life) || !write.is_event(),
         }
     }
 
     /// A write to the API server gets one of the three errors, and a write to the cloud gets all.
     fn meets(life: Life, write: &Write, fault: Fault) -> bool {
-        let is_repeat = write.side == Side::Cloud && Life::ON_ONE_CLOUD.contains(&life);
+        let is_repeat =
+            write.side == Side::Cloud && (Life::ON_ONE_CLOUD.contains(&life) || life.start().is_keyless());
         match fault {
             // The other life cycles make the same calls to the cloud, and meet these there.
             Fault::Conflict | Fault::Throttled | Fault::ShownLate if is_repeat => false,
+            // The lag is IAM's. It would also refuse the session of a root that is a role, as a new key.
+            Fault::ShownLate | Fault::LostAndShownLate => {
+                write.kind != "create-bucket" && !life.start().is_keyless()
+            }
             // To a create, 409 would be the lie that the object exists.
             Fault::Conflict if write.creates() => false,
             Fault::Conflict | Fault::ServerError | Fault::Throttled => {
@@ -203,6 +215,10 @@ impl<C: Subject> Course for Lane<C> {
                     | Life::ToPassthrough
                     | Life::Delete
                     | Life::HandOver
+                    | Life::PublishIssuer
+                    | Life::FirstRole
+                    | Life::RoleToKeys
+                    | Life::KeysToRole
             ),
             _ => true,
         }
@@ -226,10 +242,16 @@ impl<C: Subject> Course for Lane<C> {
             Life::Restart
             | Life::StartReporting
             | Life::ToDefaultMode
+            | Life::FromKeyless
             | Life::InManual
             | Life::BesideYield
             | Life::BesideStandBy => self.harness.fleet.remove_standbys(self.state.lease()).await,
-            Life::Version | Life::StopReporting | Life::ToBeside | Life::FromBeside => {}
+            Life::Version
+            | Life::StopReporting
+            | Life::ToBeside
+            | Life::FromBeside
+            | Life::PublishIssuer
+            | Life::WithdrawIssuer => {}
             _ => self.harness.fleet.ensure_standby(self.state.lease()).await,
         }
         self.harness.fleet.serving =
@@ -306,6 +328,7 @@ impl<C: Subject> Course for Lane<C> {
         if self.old_root.take().is_some() {
             self.forget_root_rotation().await;
         }
+        self.revoke_replaced_root().await;
         self.state = life.end();
         Ok(())
     }
@@ -313,7 +336,9 @@ impl<C: Subject> Course for Lane<C> {
 
 fn is_within_reach(write: &Call, request: &str, root: &str) -> bool {
     let under = |namespace: &str, name: &str| write.target.starts_with(&format!("{namespace}/{name}"));
-    let is_state = |home: &str| under(home, "keyturn-rotation-") || under(home, crate::ROOT_RECORD);
+    let is_state = |home: &str| {
+        ["keyturn-rotation-", crate::ROOT_RECORD, ISSUER_RECORD].into_iter().any(|name| under(home, name))
+    };
     match point::resource(write) {
         "secrets" => {
             under(APP, request) || [HOME, BESIDE_HOME].into_iter().any(is_state) || write.target == root

@@ -35,6 +35,15 @@ pub enum State {
     /// The same, after the mode has left Manual, and then with a `rotate` value that is not answered.
     Yielding,
     YieldingOwing,
+    /// With `--oidc-bucket` and the issuer published, first with no request and then with one that has a role.
+    Published,
+    Federated,
+    FederatedEdited,
+    /// The same request with a key, and a consumer that could use a role.
+    Convertible,
+    /// The root is a role, first with no request and then with one that has a role.
+    KeylessIdle,
+    Keyless,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +83,15 @@ pub enum Life {
     BesideStandBy,
     BesideResume,
     BesideDelete,
+    PublishIssuer,
+    FirstRole,
+    EditRole,
+    RoleToKeys,
+    KeysToRole,
+    DeleteRole,
+    ToKeyless,
+    KeylessFirstRole,
+    KeylessDeleteRole,
     // These only lead from one state to another, and get no faults.
     Undo,
     StartReporting,
@@ -88,10 +106,13 @@ pub enum Life {
     FromDefaultMode,
     ToBeside,
     FromBeside,
+    WithdrawIssuer,
+    UndoRoleEdit,
+    FromKeyless,
 }
 
 impl Life {
-    /// These and the next two lists get faults.
+    /// These and the next three lists get faults.
     pub(super) const ON_EVERY_CLOUD: [Self; 14] = [
         Self::Mint,
         Self::Edit,
@@ -133,13 +154,28 @@ impl Life {
         Self::BesideDelete,
     ];
 
+    /// Only AWS has them.
+    pub(super) const WITH_ROLES: [Self; 9] = [
+        Self::PublishIssuer,
+        Self::FirstRole,
+        Self::EditRole,
+        Self::RoleToKeys,
+        Self::KeysToRole,
+        Self::DeleteRole,
+        Self::ToKeyless,
+        Self::KeylessFirstRole,
+        Self::KeylessDeleteRole,
+    ];
+
     pub(super) fn start(self) -> State {
         match self {
-            Self::Mint | Self::StartShards | Self::ToDefaultMode | Self::ToBeside => State::Absent,
+            Self::Mint | Self::StartShards | Self::ToDefaultMode | Self::ToBeside | Self::PublishIssuer => {
+                State::Absent
+            }
             Self::NewRoot | Self::RotateRoot | Self::ToMint => State::Copied,
             Self::Reenable | Self::Expire | Self::RotateOverDisabled => State::Disabled,
-            Self::Version => State::Reported,
-            Self::RotateAndRestart => State::Followed,
+            Self::Version | Self::StopReporting => State::Reported,
+            Self::RotateAndRestart | Self::StopFollowing => State::Followed,
             Self::ShardMint | Self::StopShards => State::ShardsIdle,
             Self::HandOver | Self::ShardDelete => State::Sharded,
             Self::DefaultModeMint | Self::FromDefaultMode => State::DefaultModeIdle,
@@ -151,13 +187,23 @@ impl Life {
             Self::BesideRotate | Self::BesideYield | Self::BesideDelete => State::Beside,
             Self::BesideStandBy => State::Yielding,
             Self::BesideResume => State::YieldingOwing,
+            Self::FirstRole | Self::ToKeyless | Self::WithdrawIssuer => State::Published,
+            Self::EditRole | Self::RoleToKeys | Self::DeleteRole => State::Federated,
+            Self::UndoRoleEdit => State::FederatedEdited,
+            Self::KeysToRole => State::Convertible,
+            Self::KeylessFirstRole | Self::FromKeyless => State::KeylessIdle,
+            Self::KeylessDeleteRole => State::Keyless,
             _ => State::Minted,
         }
     }
 
     pub(super) fn end(self) -> State {
         match self {
-            Self::Delete | Self::StopShards | Self::FromDefaultMode | Self::FromBeside => State::Absent,
+            Self::Delete
+            | Self::StopShards
+            | Self::FromDefaultMode
+            | Self::FromBeside
+            | Self::WithdrawIssuer => State::Absent,
             Self::Disable | Self::Reenable | Self::RotateOverDisabled => State::Disabled,
             Self::Edit => State::Edited,
             Self::Rename => State::Renamed,
@@ -175,6 +221,12 @@ impl Life {
             Self::BesideMint | Self::BesideRotate | Self::BesideResume => State::Beside,
             Self::BesideYield => State::Yielding,
             Self::BesideStandBy => State::YieldingOwing,
+            Self::PublishIssuer | Self::DeleteRole | Self::FromKeyless => State::Published,
+            Self::FirstRole | Self::KeysToRole | Self::UndoRoleEdit => State::Federated,
+            Self::EditRole => State::FederatedEdited,
+            Self::RoleToKeys => State::Convertible,
+            Self::ToKeyless | Self::KeylessDeleteRole => State::KeylessIdle,
+            Self::KeylessFirstRole => State::Keyless,
             _ => State::Minted,
         }
     }
@@ -206,6 +258,10 @@ impl Life {
                 | Self::BesideMint
                 | Self::BesideRotate
                 | Self::BesideResume
+                | Self::FirstRole
+                | Self::RoleToKeys
+                | Self::KeysToRole
+                | Self::KeylessFirstRole
         )
     }
 
@@ -217,7 +273,28 @@ impl Life {
 
 impl State {
     pub(super) fn has_request(self) -> bool {
-        !matches!(self, Self::Absent | Self::ShardsIdle | Self::DefaultModeIdle | Self::BesideIdle)
+        !matches!(
+            self,
+            Self::Absent
+                | Self::ShardsIdle
+                | Self::DefaultModeIdle
+                | Self::BesideIdle
+                | Self::Published
+                | Self::KeylessIdle
+        )
+    }
+
+    /// Whether the request has a role that Keyturn made.
+    pub(super) fn has_role(self) -> bool {
+        matches!(self, Self::Federated | Self::FederatedEdited | Self::Keyless)
+    }
+
+    pub(super) fn has_issuer(self) -> bool {
+        matches!(self, Self::Published | Self::Convertible | Self::KeylessIdle) || self.has_role()
+    }
+
+    pub(super) fn is_keyless(self) -> bool {
+        matches!(self, Self::KeylessIdle | Self::Keyless)
     }
 
     pub(super) fn has_shards(self) -> bool {
@@ -250,15 +327,26 @@ impl State {
         matches!(self, Self::DefaultModeIdle | Self::DefaultModeMinted)
     }
 
-    /// The next move towards `goal`. Shards, mode `""` and `--beside` branch off [`Self::Absent`], and
-    /// all else off [`Self::Minted`].
+    /// The next move towards `goal`. Shards, mode `""`, `--beside` and the issuer branch off
+    /// [`Self::Absent`], and all else off [`Self::Minted`].
     pub(super) fn towards(self, goal: Self) -> Option<Life> {
         Some(match (self, goal) {
             _ if self == goal => return None,
             (Self::Absent, _) if goal.has_shards() => Life::StartShards,
             (Self::Absent, _) if goal.is_default_mode() => Life::ToDefaultMode,
             (Self::Absent, _) if goal.is_beside() => Life::ToBeside,
+            (Self::Absent, _) if goal.has_issuer() => Life::PublishIssuer,
             (Self::Absent, _) => Life::Mint,
+            (Self::Published, _) if goal.is_keyless() => Life::ToKeyless,
+            (Self::Published, _) if goal.has_issuer() => Life::FirstRole,
+            (Self::Published, _) => Life::WithdrawIssuer,
+            (Self::Federated, Self::Convertible) => Life::RoleToKeys,
+            (Self::Federated, _) => Life::DeleteRole,
+            (Self::FederatedEdited, _) => Life::UndoRoleEdit,
+            (Self::Convertible, _) => Life::KeysToRole,
+            (Self::KeylessIdle, Self::Keyless) => Life::KeylessFirstRole,
+            (Self::KeylessIdle, _) => Life::FromKeyless,
+            (Self::Keyless, _) => Life::KeylessDeleteRole,
             (Self::BesideIdle, _) if goal.is_beside() => Life::BesideMint,
             (Self::BesideIdle, _) => Life::FromBeside,
             (Self::Beside, _) if goal.is_yielding() => Life::BesideYield,
@@ -287,5 +375,31 @@ impl State {
             (Self::Minted, Self::Reported) => Life::StartReporting,
             (Self::Minted, _) => Life::Delete,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_life_cycle_can_be_reached_from_the_end_of_every_other() {
+        let lives =
+            [&Life::ON_EVERY_CLOUD[..], &Life::WITH_DISABLED_KEYS, &Life::ON_ONE_CLOUD, &Life::WITH_ROLES]
+                .concat();
+        for before in &lives {
+            for life in &lives {
+                let (mut state, mut moves) = (before.end(), 0);
+                while let Some(step) = state.towards(life.start()) {
+                    // `Undo` has two starts.
+                    assert!(
+                        step == Life::Undo || step.start() == state,
+                        "{step:?} cannot start from {state:?}"
+                    );
+                    (state, moves) = (step.end(), moves + 1);
+                    assert!(moves < 20, "no way leads from {before:?} to {life:?}");
+                }
+            }
+        }
     }
 }

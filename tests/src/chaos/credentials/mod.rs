@@ -2,6 +2,7 @@
 
 mod beside;
 mod consumer;
+mod federation;
 mod holds;
 mod lane;
 mod lateness;

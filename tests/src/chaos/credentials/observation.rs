@@ -6,12 +6,14 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::federation::{self, Federated};
 use super::holds::Holds;
 use super::life::State;
 use super::root::ROOT_LEDGER;
 use super::shards::{CLAIM, SHARDS};
 use super::{Lane, Life, Subject};
 use crate::chaos::fleet::{BESIDE_LEASE, CRED_LEASE};
+use crate::chaos::point::ISSUER_RECORD;
 use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
 use crate::workload::{self, RESTARTER_KEY};
@@ -25,6 +27,7 @@ pub struct Foreign {
     secret: Value,
     identities: Vec<Identity>,
     grants: BTreeSet<String>,
+    federated: Federated,
 }
 
 impl Foreign {
@@ -32,7 +35,8 @@ impl Foreign {
         let key = format!("{APP}/{HAND_MADE}");
         rig.put_secret(&key, [("note", "not for Keyturn")]).await;
         let secret = rig.get("Secret", &key).await.expect("read a Secret");
-        Self { secret, identities: rig.cloud.identities().await, grants: rig.cloud.grants().await }
+        let (identities, grants) = (rig.cloud.identities().await, rig.cloud.grants().await);
+        Self { secret, identities, grants, federated: Federated::read(rig).await }
     }
 }
 
@@ -80,6 +84,7 @@ impl<C: Subject> Lane<C> {
         let mut secrets = list("Secret", APP).await;
         let root = self.rig.get("Secret", self.rig.cloud.root_secret()).await.expect("read the root");
         self.check_foreign(&secrets, &root, &identities, &grants)?;
+        let made = Federated::read(&*self.rig).await.without(&self.foreign.federated)?;
         secrets.retain(|secret| name_of(secret) != HAND_MADE);
         identities.retain(|identity| !self.foreign.identities.contains(identity));
 
@@ -91,6 +96,7 @@ impl<C: Subject> Lane<C> {
         };
         let holder = |secret: &Value| match C::key_id(&data_of(secret)) {
             _ if C::names_role(&data_of(secret)) => "the role",
+            None if made.is_named_by(&data_of(secret)) => "its own role",
             id if id == C::key_id(&self.roots[0]) => "the root",
             Some(id) if identities.iter().any(|identity| identity.keys.contains(&id)) => "its own key",
             _ => "something else",
@@ -133,7 +139,8 @@ impl<C: Subject> Lane<C> {
         let owed = if end == State::Followed { workload::owed(&self.rig).await } else { json!([]) };
         let is_disabled = end == State::Disabled && self.rig.cloud.works(&self.retired).await.is_err();
         let of_root = self.root_facts(&root).await;
-        Ok(Snapshot::default().with([
+        let of_roles = self.federation_facts(&made, &general).await;
+        Ok(Snapshot::default().with(of_roles).with([
             ("the root's rotation", of_root),
             ("the retired key is disabled", is_disabled.into()),
             ("it was enabled again", (self.was_reenabled == Some(true)).into()),
@@ -144,7 +151,10 @@ impl<C: Subject> Lane<C> {
                 "rotation records",
                 records
                     .iter()
-                    .filter(|it| ![RESTARTER_KEY, crate::ROOT_RECORD, ROOT_LEDGER].contains(&name_of(it)))
+                    .filter(|it| {
+                        ![RESTARTER_KEY, crate::ROOT_RECORD, ROOT_LEDGER, ISSUER_RECORD]
+                            .contains(&name_of(it))
+                    })
                     .count()
                     .into(),
             ),
@@ -193,17 +203,18 @@ impl<C: Subject> Lane<C> {
 pub fn designed(life: Life) -> Snapshot {
     let state = life.end();
     let (exists, is_disabled) = (state.has_request(), state == State::Disabled);
-    let minted = exists && !matches!(state, State::Copied | State::Tokens);
+    let minted = exists && !matches!(state, State::Copied | State::Tokens) && !state.has_role();
     let holds = match state {
         State::Copied => "the root",
         State::Tokens => "the role",
+        _ if state.has_role() => "its own role",
         _ => "its own key",
     };
     let only_if = |present: bool, value: Value| json!(Vec::from_iter(present.then_some(value)));
     let request = json!({
         "provisioned": true,
         "conditions": ["Ready"],
-        "names an identity": minted,
+        "names an identity": minted || state.has_role(),
         "finalizers": ["cloudcredential.openshift.io/deprovision"],
         "claimed by": state.has_shards().then_some("its shard"),
     });
@@ -235,19 +246,23 @@ pub fn designed(life: Life) -> Snapshot {
         ("it stands by", json!(state.is_yielding())),
         ("shards that lead", json!(if state.has_shards() { SHARDS.len() } else { 0 })),
     ]);
-    facts.with((!minted).then(|| ("grants", json!([]))))
+    facts.with(federation::designed(life)).with((!minted).then(|| ("grants", json!([]))))
 }
 
 pub fn blame(found: &Snapshot, wanted: &Snapshot) -> Promise {
-    let keys = |snapshot: &Snapshot| -> (usize, u64) {
-        let counts = snapshot["keys of each identity"].as_array().into_iter().flatten();
-        (counts.clone().count(), counts.filter_map(Value::as_u64).sum())
+    // Of identities, keys, roles and providers.
+    let counts = |snapshot: &Snapshot| -> [u64; 4] {
+        let length = |name: &str| snapshot[name].as_array().map_or(0, |list| list.len() as u64);
+        let keys = snapshot["keys of each identity"].as_array().into_iter().flatten();
+        let roles = snapshot["roles"].as_u64().unwrap_or_default();
+        [length("keys of each identity"), keys.filter_map(Value::as_u64).sum(), roles, length("providers")]
     };
+    let has_more = counts(found).into_iter().zip(counts(wanted)).any(|(found, wanted)| found > wanted);
     match found["rollouts"].as_u64().cmp(&wanted["rollouts"].as_u64()) {
         // Without the rollout the old key rightly stays, so that is no leak.
         Ordering::Less => Promise::ChangeTakenUp,
         Ordering::Greater => Promise::OneRestart,
-        _ if keys(found).0 > keys(wanted).0 || keys(found).1 > keys(wanted).1 => Promise::NothingLeaks,
+        _ if has_more => Promise::NothingLeaks,
         _ => Promise::SameEnd,
     }
 }

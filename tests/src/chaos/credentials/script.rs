@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::federation::MODE;
 use super::shards::{self, SHARDS};
 use super::{Lane, Life, Subject, beside};
 use crate::chaos::fleet::{CRED_LEASE, STATUS_LEASE};
@@ -97,9 +98,32 @@ impl<C: Subject> Lane<C> {
                     self.harness.fleet.remove(shard.lease).await;
                 }
             }
-            Life::Delete | Life::ShardDelete | Life::DefaultModeDelete | Life::BesideDelete => {
-                rig.delete(REQUEST, &self.name).await
+            Life::PublishIssuer => self.publish_issuer().await,
+            Life::WithdrawIssuer => {
+                self.withdraw_issuer().await;
+                self.harness.fleet.add(CRED_LEASE).await;
             }
+            Life::FirstRole | Life::KeylessFirstRole => {
+                self.take_new_name();
+                self.federated_request().apply(&rig).await;
+            }
+            Life::EditRole => drop(self.edited_federated_request().apply(&rig).await),
+            Life::UndoRoleEdit => drop(self.federated_request().apply(&rig).await),
+            Life::RoleToKeys => drop(rig.annotate(REQUEST, &self.name, MODE, "mint").await),
+            Life::KeysToRole => drop(rig.annotate(REQUEST, &self.name, MODE, "federate").await),
+            Life::ToKeyless => self.give_root_a_role().await,
+            Life::FromKeyless => {
+                self.give_root_a_key().await;
+                rig.set_root(&self.roots[0]).await;
+                // A new leader has no session of the role, so the next change to it shows as a call.
+                self.harness.fleet.replace(&[CRED_LEASE]).await;
+            }
+            Life::Delete
+            | Life::ShardDelete
+            | Life::DefaultModeDelete
+            | Life::BesideDelete
+            | Life::DeleteRole
+            | Life::KeylessDeleteRole => rig.delete(REQUEST, &self.name).await,
         }
     }
 
@@ -107,10 +131,14 @@ impl<C: Subject> Lane<C> {
         Request::new(&self.name, self.rig.cloud.usual_spec()).annotation("keyturn.dev/min-overlap", "0s")
     }
 
-    /// Takes a new name for the request and its Secret.
-    fn new_request(&mut self) -> Request {
+    /// For the request and its Secret.
+    fn take_new_name(&mut self) {
         self.name = self.unique("trial");
         self.target = self.name.clone();
+    }
+
+    fn new_request(&mut self) -> Request {
+        self.take_new_name();
         self.request()
     }
 

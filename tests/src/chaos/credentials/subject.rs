@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use crate::chaos::point::Fault;
-use crate::{Aws, Call, Cloud, Data, Gcp, OpenStack, aws, gcp, openstack};
+use crate::federation::BUCKET;
+use crate::{Aws, Call, Cloud, Cluster, ClusterBuilder, Data, Gcp, OpenStack, Rig, aws, gcp, openstack};
 
 const AWS_ROLE: &str = "arn:aws:iam::123456789012:role/trial";
 
@@ -23,6 +24,16 @@ pub trait Subject: Cloud + Sized + 'static {
     /// Whether it also runs the life cycles in which the cloud makes no difference.
     const STANDS_FOR_ALL: bool = false;
     const CAN_DISABLE: bool = true;
+    /// Whether Keyturn makes roles there. If so, [`Self::with_roles`] gives the rig.
+    const HAS_ROLES: bool = false;
+
+    fn cluster() -> ClusterBuilder {
+        Cluster::builder().openshift()
+    }
+
+    fn with_roles(_: &Rig<Self>) -> Option<&Rig<Aws>> {
+        None
+    }
 
     /// The cloud, with an identity in it that belongs to someone else.
     async fn populated() -> Self;
@@ -32,7 +43,7 @@ pub trait Subject: Cloud + Sized + 'static {
         self.provider_spec()
     }
 
-    /// Whether the Secret has the form for tokens, which only a pod can try.
+    /// Whether the Secret has the form for tokens and the role that the request gives, which does not exist.
     fn names_role(_: &Data) -> bool {
         false
     }
@@ -62,12 +73,27 @@ impl Subject for Aws {
     const UNKNOWN_KEY: (u16, &str) = (403, "InvalidClientTokenId");
     const UNKNOWN_IDENTITY: Option<&str> = Some("NoSuchEntity");
     const STANDS_FOR_ALL: bool = true;
+    const HAS_ROLES: bool = true;
+
+    fn cluster() -> ClusterBuilder {
+        Cluster::builder().openshift().issuer(&aws::bucket_url(BUCKET))
+    }
+
+    fn with_roles(rig: &Rig<Self>) -> Option<&Rig<Aws>> {
+        Some(rig)
+    }
 
     async fn populated() -> Self {
         let (cloud, user) = (Self::start().await, format!("{}-stranger", crate::CLUSTER_NAME));
         cloud.admin("iam:CreateUser", &[("UserName", &user)]).await;
         cloud.set_policy(&user, &[aws::allow(&["s3:*"])]).await;
         cloud.create_key(&user).await;
+        let provider = [("Url", "https://stranger.test"), ("ClientIDList.member.1", "stranger")];
+        cloud.admin("iam:CreateOpenIDConnectProvider", &provider).await;
+        let trust = aws::policy(&[serde_json::json!({
+            "Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"Service": "ec2.amazonaws.com"},
+        })]);
+        cloud.admin("iam:CreateRole", &[("RoleName", &user), ("AssumeRolePolicyDocument", &trust)]).await;
         cloud
     }
 
