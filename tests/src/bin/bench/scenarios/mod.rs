@@ -1,6 +1,7 @@
 //! The runs. Each has clusters of its own, and checks that the work that it timed was really done.
 
 pub mod churn;
+mod federation;
 mod leadership;
 mod mint;
 mod passthrough;
@@ -22,6 +23,7 @@ pub enum Scenario {
     Start,
     MintOne,
     MintMany,
+    FederateMany,
     Passthrough,
     Rest,
     Restarts,
@@ -45,6 +47,7 @@ impl Scenario {
             Self::Start => mint::start(bench).await,
             Self::MintOne => mint::one(bench).await,
             Self::MintMany => mint::many(bench).await,
+            Self::FederateMany => federation::many(bench).await,
             Self::Passthrough => passthrough::run(bench).await,
             Self::Rest => rest::run(bench).await,
             Self::Restarts => restarts::run(bench).await,
