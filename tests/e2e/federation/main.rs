@@ -1,5 +1,6 @@
 //! Roles in place of keys on AWS, and the issuer that they trust.
 
 mod fixtures;
+mod life;
 mod role_root;
 mod roles;
