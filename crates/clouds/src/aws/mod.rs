@@ -6,6 +6,7 @@ mod endpoints;
 mod entity;
 mod formats;
 mod forms;
+mod issuer;
 mod minter;
 mod own_keys;
 mod own_token;
@@ -31,6 +32,7 @@ pub use self::context::Aws;
 use self::forms::POLICY_ANNOTATION;
 use self::root::RootKey;
 use self::root_role::RootRole;
+use crate::issuers::Issuers;
 use crate::traits::{Accepted, Annotations, Format, Minter, OwnKeys, Platform, Roles, Tokens, Verdict};
 
 #[async_trait]
@@ -91,6 +93,10 @@ impl Platform for Aws {
             probe::check_request(&iam, &user, &Spec::of(request)?, &self.settings().region).await
         };
         self.outage.check_if_reachable(check).await
+    }
+
+    fn issuers(&self) -> Option<&dyn Issuers> {
+        Some(self)
     }
 
     fn minter(&self) -> Option<&dyn Minter> {
