@@ -11,25 +11,24 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::consumer::{Consumer, Deployment};
+use super::federation::Keyless;
 use super::holds::Holds;
 use super::life::{Life, State};
 use super::observation::{self, Foreign};
 use super::root::OldRoot;
-use super::shards::{self, SHARDS, Shard};
+use super::script::MAX_OVERLAP;
+use super::shards::{SHARDS, Shard};
 use super::{Subject, beside, lateness};
 use crate::chaos::course::Course;
 use crate::chaos::fleet::{BESIDE_HOME, BESIDE_LEASE, CRED_LEASE, RESTARTER_LEASE, STATUS_LEASE};
 use crate::chaos::harness::Harness;
 use crate::chaos::injection::Caught;
-use crate::chaos::point::{self, Fault, Side, Write};
+use crate::chaos::point::{self, Fault, ISSUER_RECORD, Side, Write};
 use crate::chaos::promises::{Kept, Promise};
 use crate::chaos::snapshot::Snapshot;
 use crate::chaos::trial::{self, Recording};
 use crate::workload::{self, MOST_RESTARTS, WORKLOAD};
-use crate::{APP, Call, Data, HOME, PATIENCE, REQUEST, Request, Rig, Rule, eventually, key_of, object};
-
-const KEEP_DISABLED: &str = "keyturn.dev/keep-disabled";
-pub(super) const MAX_OVERLAP: &str = "keyturn.dev/max-overlap";
+use crate::{APP, Call, ControllerBuilder, Data, HOME, PATIENCE, REQUEST, Rig, Rule, eventually, key_of};
 
 pub struct Lane<C> {
     pub(super) harness: Harness,
@@ -37,10 +36,13 @@ pub struct Lane<C> {
     /// How long a life cycle may take to reach its end state.
     pub patience: Duration,
     pub(super) state: State,
+    /// `cred-controller` with no flags of a life cycle.
+    pub(super) cred: ControllerBuilder,
     /// The root in use, and another that works.
     pub(super) roots: [Data; 2],
     /// In a trial in which the root replaces its own key.
     pub(super) old_root: Option<OldRoot>,
+    pub(super) keyless: Keyless,
     /// The shard that is to have the request, and the other.
     pub(super) shards: [Shard; 2],
     pub(super) foreign: Foreign,
@@ -63,7 +65,8 @@ pub struct Lane<C> {
 
 impl<C: Subject> Lane<C> {
     pub async fn start() -> Self {
-        let rig = Arc::new(Rig::start(C::populated()).await);
+        let (cluster, cloud) = tokio::join!(C::cluster().start(), C::populated());
+        let rig = Arc::new(Rig::on(cluster, cloud).await);
         let mut harness = Harness::start(&rig, rig.cloud.faults().clone()).await;
         // It spares each start the reading of the system's roots.
         let cred = rig.cred_controller().env("SSL_CERT_FILE", rig.cloud_ca_file().display());
@@ -72,12 +75,13 @@ impl<C: Subject> Lane<C> {
         }
         beside::make_home(&rig.cluster).await;
         harness.fleet.enlist(BESIDE_LEASE, cred.clone().args(beside::FLAGS));
-        harness.fleet.enlist(CRED_LEASE, cred);
+        harness.fleet.enlist(CRED_LEASE, cred.clone());
         harness.fleet.enlist(STATUS_LEASE, rig.status_controller());
         harness.fleet.enlist(RESTARTER_LEASE, rig.ccm_restarter());
         let mut lane = Self {
             roots: [rig.root.clone(), rig.cloud.new_root().await],
             old_root: None,
+            keyless: Keyless::default(),
             patience: PATIENCE,
             state: State::Absent,
             shards: SHARDS,
@@ -92,6 +96,7 @@ impl<C: Subject> Lane<C> {
             name: String::new(),
             target: String::new(),
             serial: 0,
+            cred,
             harness,
             rig,
         };
@@ -123,6 +128,8 @@ impl<C: Subject> Lane<C> {
         if self.old_root.take().is_some() {
             self.roots[0] = rig.cloud.new_root().await;
         }
+        self.withdraw_issuer().await;
+        self.give_root_a_key().await;
         rig.set_mode("Mint").await;
         self.set_issuer("").await;
         rig.set_root(&self.roots[0]).await;
@@ -145,40 +152,6 @@ impl<C: Subject> Lane<C> {
         self.serial += 1;
         format!("{prefix}{:05}", self.serial)
     }
-
-    fn request(&self) -> Request {
-        Request::new(&self.name, self.rig.cloud.usual_spec()).annotation("keyturn.dev/min-overlap", "0s")
-    }
-
-    /// Takes a new name for the request and its Secret.
-    fn new_request(&mut self) -> Request {
-        self.name = self.unique("trial");
-        self.target = self.name.clone();
-        self.request()
-    }
-
-    async fn rename(&mut self, target: String) {
-        // Once the pod has moved, the former Secret has no consumer in sight and would stay for an hour.
-        let request = self.request().annotation(MAX_OVERLAP, "0s");
-        request.secret(&format!("{APP}/{target}")).apply(&self.rig).await;
-        self.target = target;
-    }
-
-    async fn order(&mut self, annotation: &str) {
-        let value = self.unique("");
-        self.rig.annotate(REQUEST, &self.name, annotation, value).await;
-    }
-
-    async fn rotate(&mut self) {
-        self.order("keyturn.dev/rotate").await;
-    }
-
-    /// With an issuer, mode Manual means tokens.
-    async fn set_issuer(&self, url: &str) {
-        self.rig
-            .apply(object("Authentication", "cluster", json!({"spec": {"serviceAccountIssuer": url}})))
-            .await;
-    }
 }
 
 impl<C: Subject> Course for Lane<C> {
@@ -191,7 +164,8 @@ impl<C: Subject> Course for Lane<C> {
     fn lives() -> Vec<Life> {
         let own: &[Life] = if C::STANDS_FOR_ALL { &Life::ON_ONE_CLOUD } else { &[] };
         let disabling: &[Life] = if C::CAN_DISABLE { &Life::WITH_DISABLED_KEYS } else { &[] };
-        [&Life::ON_EVERY_CLOUD, disabling, own].concat()
+        let roles: &[Life] = if C::HAS_ROLES { &Life::WITH_ROLES } else { &[] };
+        [&Life::ON_EVERY_CLOUD, disabling, own, roles].concat()
     }
 
     async fn clear(&mut self) {
@@ -212,19 +186,21 @@ impl<C: Subject> Course for Lane<C> {
             Life::RotateAndRestart => write.kind.ends_with("-state") || write.kind.contains(WORKLOAD),
             // The other life cycles cover the same Events.
             Life::RevokeByAnnotation | Life::RotateRoot => !write.is_event(),
-            _ if Life::ON_ONE_CLOUD.contains(&life) || Life::WITH_DISABLED_KEYS.contains(&life) => {
-                !write.is_event()
-            }
-            _ => true,
+            _ => Life::ON_EVERY_CLOUD.contains(&life) || !write.is_event(),
         }
     }
 
     /// A write to the API server gets one of the three errors, and a write to the cloud gets all.
     fn meets(life: Life, write: &Write, fault: Fault) -> bool {
-        let is_repeat = write.side == Side::Cloud && Life::ON_ONE_CLOUD.contains(&life);
+        let is_repeat =
+            write.side == Side::Cloud && (Life::ON_ONE_CLOUD.contains(&life) || life.start().is_keyless());
         match fault {
             // The other life cycles make the same calls to the cloud, and meet these there.
             Fault::Conflict | Fault::Throttled | Fault::ShownLate if is_repeat => false,
+            // The lag is IAM's. It would also refuse the session of a root that is a role, as a new key.
+            Fault::ShownLate | Fault::LostAndShownLate => {
+                write.kind != "create-bucket" && !life.start().is_keyless()
+            }
             // To a create, 409 would be the lie that the object exists.
             Fault::Conflict if write.creates() => false,
             Fault::Conflict | Fault::ServerError | Fault::Throttled => {
@@ -239,6 +215,10 @@ impl<C: Subject> Course for Lane<C> {
                     | Life::ToPassthrough
                     | Life::Delete
                     | Life::HandOver
+                    | Life::PublishIssuer
+                    | Life::FirstRole
+                    | Life::RoleToKeys
+                    | Life::KeysToRole
             ),
             _ => true,
         }
@@ -262,10 +242,16 @@ impl<C: Subject> Course for Lane<C> {
             Life::Restart
             | Life::StartReporting
             | Life::ToDefaultMode
+            | Life::FromKeyless
             | Life::InManual
             | Life::BesideYield
             | Life::BesideStandBy => self.harness.fleet.remove_standbys(self.state.lease()).await,
-            Life::Version | Life::StopReporting | Life::ToBeside | Life::FromBeside => {}
+            Life::Version
+            | Life::StopReporting
+            | Life::ToBeside
+            | Life::FromBeside
+            | Life::PublishIssuer
+            | Life::WithdrawIssuer => {}
             _ => self.harness.fleet.ensure_standby(self.state.lease()).await,
         }
         self.harness.fleet.serving =
@@ -280,95 +266,7 @@ impl<C: Subject> Course for Lane<C> {
     }
 
     async fn begin(&mut self, life: Life) {
-        let rig = self.rig.clone();
-        match life {
-            Life::Mint | Life::DefaultModeMint => drop(self.new_request().apply(&rig).await),
-            Life::ShardMint => {
-                drop(self.new_request().label(shards::LABEL, self.shards[0].name).apply(&rig).await)
-            }
-            Life::Edit => {
-                let request = self.request().spec("providerSpec", rig.cloud.edited_spec());
-                request.annotation("keyturn.dev/secret-labels", r#"{"edited": "true"}"#).apply(&rig).await;
-            }
-            Life::Rename => self.rename(format!("{}-renamed", self.name)).await,
-            Life::Undo => self.rename(self.name.clone()).await,
-            Life::Rotate | Life::RotateAndRestart | Life::DefaultModeRotate | Life::BesideRotate => {
-                self.rotate().await
-            }
-            Life::HandOver => {
-                // The label follows once the rotation waits for the pod.
-                self.shards.swap(0, 1);
-                self.rotate().await;
-            }
-            Life::Pause => {
-                self.pause(true).await;
-                self.rotate().await;
-            }
-            Life::Window => self.expire_outside_the_window().await,
-            Life::RevokeByAnnotation => self.order("keyturn.dev/revoke").await,
-            Life::Disable | Life::RotateOverDisabled => {
-                self.retired = self.consumer.as_ref().expect("a minted request has a consumer").holds.clone();
-                rig.annotate(REQUEST, &self.name, KEEP_DISABLED, "1h").await;
-                self.rotate().await;
-            }
-            Life::Reenable => self.order("keyturn.dev/reenable").await,
-            Life::Expire => drop(rig.annotate(REQUEST, &self.name, KEEP_DISABLED, Value::Null).await),
-            Life::Revoke => rig.delete("Secret", &format!("{APP}/{}", self.name)).await,
-            Life::ToPassthrough => rig.set_mode("Passthrough").await,
-            Life::ToMint | Life::FromManual | Life::FromDefaultMode | Life::BesideYield => {
-                rig.set_mode("Mint").await
-            }
-            Life::ToTokens => {
-                self.set_issuer(&rig.issuer().url).await;
-                rig.set_mode("Manual").await;
-            }
-            Life::FromTokens => {
-                rig.set_mode("Mint").await;
-                self.set_issuer("").await;
-            }
-            Life::ToManual | Life::BesideResume => rig.set_mode("Manual").await,
-            Life::InManual | Life::BesideStandBy => {
-                self.rotate().await;
-                self.harness.fleet.replace(&[self.state.lease()]).await;
-            }
-            Life::BesideMint => {
-                drop(self.new_request().annotation(beside::PROFILE, "true").apply(&rig).await)
-            }
-            Life::ToBeside | Life::FromBeside => {
-                self.harness.fleet.remove(self.state.lease()).await;
-                rig.set_mode(if life == Life::ToBeside { "Manual" } else { "Mint" }).await;
-                self.harness.fleet.add(life.end().lease()).await;
-            }
-            Life::ToDefaultMode => {
-                // Nothing shows that a leader has seen this change, but a new one cannot miss it.
-                rig.set_mode("").await;
-                self.harness.fleet.replace(&[CRED_LEASE]).await;
-            }
-            Life::NewRoot => {
-                self.roots.swap(0, 1);
-                rig.set_root(&self.roots[0]).await;
-            }
-            Life::RotateRoot => self.rotate_root().await,
-            Life::Restart => self.harness.fleet.replace(&[CRED_LEASE]).await,
-            Life::Version => self.harness.fleet.upgrade(&[CRED_LEASE, STATUS_LEASE]).await,
-            Life::StartReporting => self.harness.fleet.add(STATUS_LEASE).await,
-            Life::StopReporting => self.harness.fleet.end_all(STATUS_LEASE),
-            Life::StartFollowing => self.start_following().await,
-            Life::StopFollowing => self.stop_following().await,
-            Life::StartShards => {
-                for shard in SHARDS {
-                    self.harness.fleet.add(shard.lease).await;
-                }
-            }
-            Life::StopShards => {
-                for shard in SHARDS {
-                    self.harness.fleet.remove(shard.lease).await;
-                }
-            }
-            Life::Delete | Life::ShardDelete | Life::DefaultModeDelete | Life::BesideDelete => {
-                rig.delete(REQUEST, &self.name).await
-            }
-        }
+        self.play(life).await;
     }
 
     fn is_checkpoint(side: Side, call: &Call) -> bool {
@@ -430,6 +328,7 @@ impl<C: Subject> Course for Lane<C> {
         if self.old_root.take().is_some() {
             self.forget_root_rotation().await;
         }
+        self.revoke_replaced_root().await;
         self.state = life.end();
         Ok(())
     }
@@ -437,7 +336,9 @@ impl<C: Subject> Course for Lane<C> {
 
 fn is_within_reach(write: &Call, request: &str, root: &str) -> bool {
     let under = |namespace: &str, name: &str| write.target.starts_with(&format!("{namespace}/{name}"));
-    let is_state = |home: &str| under(home, "keyturn-rotation-") || under(home, crate::ROOT_RECORD);
+    let is_state = |home: &str| {
+        ["keyturn-rotation-", crate::ROOT_RECORD, ISSUER_RECORD].into_iter().any(|name| under(home, name))
+    };
     match point::resource(write) {
         "secrets" => {
             under(APP, request) || [HOME, BESIDE_HOME].into_iter().any(is_state) || write.target == root

@@ -2,12 +2,14 @@
 
 mod beside;
 mod consumer;
+mod federation;
 mod holds;
 mod lane;
 mod lateness;
 mod life;
 mod observation;
 mod root;
+mod script;
 mod shards;
 mod subject;
 
