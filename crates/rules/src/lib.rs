@@ -5,11 +5,13 @@ pub mod azure;
 pub mod claim;
 pub mod extras;
 pub mod failure;
+pub mod fit;
 #[cfg(test)]
 mod fixtures;
 pub mod gcp;
 pub mod holders;
 pub mod inspect;
+pub mod issuer;
 pub mod ledger;
 pub mod note;
 pub mod phases;

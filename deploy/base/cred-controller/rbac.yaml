@@ -33,6 +33,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, daemonsets, statefulsets]
     verbs: [list, watch]
+  # To see whether their pods could use a role, before a key is replaced by one.
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [list, watch]
   # To be sure that a pod belongs to the Deployment that says that it reloads.
   - apiGroups: [apps]
     resources: [replicasets]
@@ -70,6 +74,13 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [credentialsrequests.cloudcredential.openshift.io]
+    verbs: [get]
+  # For federation: to ask each API server for its signing keys.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  - nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks]
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]

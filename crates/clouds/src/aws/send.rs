@@ -17,20 +17,41 @@ macro_rules! send {
 }
 pub(super) use send;
 
+/// Like [`send`], and collects this field of every page.
+macro_rules! list {
+    ($calls:expr, $operation:literal, $builder:expr, $field:ident) => {{
+        let (mut items, mut marker) = (Vec::new(), None::<String>);
+        loop {
+            let page = $crate::aws::send::send!($calls, $operation, $builder.set_marker(marker.clone()))?;
+            items.extend_from_slice(page.$field());
+            marker = page.marker.filter(|_| page.is_truncated);
+            if marker.is_none() {
+                break items;
+            }
+        }
+    }};
+}
+pub(super) use list;
+
 pub fn explain<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E>) -> Failure {
     if let Some(answer) = error.raw_response() {
         let pause = answer.headers().get("retry-after").and_then(|seconds| seconds.parse().ok());
         return read_error(answer.status().as_u16(), error.code(), error.message(), pause.unwrap_or(0));
     }
     let mut chain = std::iter::successors(error.source(), |error| (*error).source());
-    match chain.find_map(|error| error.downcast_ref::<client::Failure>()) {
-        Some(failure) => failure.clone().into(),
+    // A failure of our own kind says why the root has no session to sign with.
+    let ours = chain.find_map(|error| {
+        let of_client = error.downcast_ref::<client::Failure>().cloned().map(Failure::from);
+        of_client.or_else(|| error.downcast_ref::<Failure>().cloned())
+    });
+    match ours {
+        Some(failure) => failure,
         None => Cause::Other.because(format!("check the region and endpoints: {}", text::root_cause(&error))),
     }
 }
 
 /// AWS's own text is passed on only where it helps and is the same each time.
-fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> Failure {
+pub fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32) -> Failure {
     let code = code.map_or_else(|| format!("HTTP {status}"), str::to_owned);
     let theirs = without_request_ids(message.unwrap_or_default());
     let throttled = (Cause::Throttled(Duration::from_secs(pause.into())), "AWS is throttling calls");
@@ -47,6 +68,7 @@ fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32
         "SignatureDoesNotMatch" if theirs.starts_with("Credential should be scoped") => {
             (Cause::Other, "the endpoint is not for the region that the call was signed for; check both")
         }
+        "ExpiredToken" => (Cause::Refused, "the root's session has expired"),
         "RegionDisabledException" => (Cause::Unreachable, "the account has STS switched off in this region"),
         "SignatureDoesNotMatch" | "IncompleteSignature" => (Cause::Refused, "the secret access key is wrong"),
         "InvalidIdentityToken" | "ExpiredTokenException" | "IDPRejectedClaim" => (Cause::Refused, &*theirs),
@@ -67,13 +89,13 @@ fn read_error(status: u16, code: Option<&str>, message: Option<&str>, pause: u32
     cause.because(if text.is_empty() { code } else { format!("{text} ({code})") })
 }
 
-/// What keeps a user from being deleted.
+/// What keeps a user or a role from being deleted.
 enum Attachment {
     LoginProfile,
     MfaDevice,
     Certificate,
     /// Keyturn removes these itself.
-    KeyPolicyOrGroup,
+    Removable,
     /// AWS calls SSH keys and service-specific credentials only "referenced objects".
     Unnamed,
 }
@@ -84,8 +106,11 @@ impl Attachment {
             text if text.contains("login profile") => Self::LoginProfile,
             text if text.contains("mfa") || text.contains("tokens") => Self::MfaDevice,
             text if text.contains("certificate") => Self::Certificate,
-            text if ["access key", "polic", "group"].iter().any(|it| text.contains(it)) => {
-                Self::KeyPolicyOrGroup
+            text if ["access key", "polic", "group", "instance profile"]
+                .iter()
+                .any(|it| text.contains(it)) =>
+            {
+                Self::Removable
             }
             _ => Self::Unnamed,
         }
@@ -96,7 +121,7 @@ impl Attachment {
             Self::LoginProfile => "Remove its console password with aws iam delete-login-profile",
             Self::MfaDevice => "Remove its MFA devices with aws iam deactivate-mfa-device",
             Self::Certificate => "Remove its signing certificates with aws iam delete-signing-certificate",
-            Self::KeyPolicyOrGroup => "",
+            Self::Removable => "",
             Self::Unnamed => {
                 "Remove its SSH keys with aws iam delete-ssh-public-key, and its service-specific credentials with aws \
                  iam delete-service-specific-credential"
@@ -154,6 +179,7 @@ mod tests {
             ("delete certificates", "delete-signing-certificate"),
             ("remove referenced objects", "delete-ssh-public-key"),
             ("remove referenced objects", "delete-service-specific-credential"),
+            ("remove roles from instance profile", "profile first. (DeleteConflict)"),
             ("detach all policies", "policies first. (DeleteConflict)"),
         ] {
             let message = format!("Cannot delete entity, must {wording} first.");
