@@ -24,6 +24,7 @@ async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credent
     a_slip_or_a_refused_role_takes_nothing_away(&rig).await;
     a_secret_that_moves_keeps_its_role_for_the_pods_that_it_leaves(&rig).await;
     a_role_that_the_request_names_as_its_own_stays(&rig).await;
+    a_status_that_names_a_removed_user_brings_no_key_back(&rig).await;
     a_policy_bounds_a_tenants_role(&rig).await;
     a_copy_of_the_root_gives_way_to_a_role_or_a_key(&rig).await;
     a_role_that_no_status_names_goes_with_its_request(&rig, controller).await;
@@ -177,6 +178,30 @@ async fn a_role_that_the_request_names_as_its_own_stays(rig: &Rig) {
     rig.quiet().await;
     assert_eq!(rig.has_role("named").await.arn, role.arn);
     delete(rig, "named").await;
+}
+
+/// A crash can leave such a status. The slip stands for all that keeps a pass from the role, such as a stale issuer.
+async fn a_status_that_names_a_removed_user_brings_no_key_back(rig: &Rig) {
+    let names_no_user = || async {
+        let status = rig.get(REQUEST, "late").await?["status"].clone();
+        ensure!(status["providerStatus"]["user"].is_null(), "its status is {status}");
+        Ok(())
+    };
+    with_key(rig, "late").await;
+    let user = shows_mode(rig, "late", "mint").await["providerStatus"]["user"].clone();
+    rig.annotate(REQUEST, "late", MODE, "federate").await;
+    rig.has_role("late").await;
+    eventually("the user is removed", names_no_user).await;
+    let token_form = rig.secret("app/late").await.unwrap();
+
+    rig.annotate(REQUEST, "late", MODE, "slip-1").await;
+    not_ready(rig, "late", "slip-1").await;
+    rig.patch_status(REQUEST, "late", json!({"providerStatus": {"user": user}})).await;
+    rig.annotate(REQUEST, "late", MODE, "slip-2").await;
+    eventually("the user is forgotten", names_no_user).await;
+    assert_eq!(rig.secret("app/late").await.unwrap(), token_form);
+    assert!(rig.cloud.identities().await.is_empty());
+    delete(rig, "late").await;
 }
 
 async fn a_policy_bounds_a_tenants_role(rig: &Rig) {

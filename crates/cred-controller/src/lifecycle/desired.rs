@@ -32,6 +32,8 @@ pub struct History {
     pub has_root_already: bool,
     /// The request is outside the home namespace and has never had a copy, so only an explicit mode gives it one.
     pub needs_consent: bool,
+    /// The Secret names the role that the status does, so that role has taken over.
+    pub has_role_already: bool,
 }
 
 /// For the modes that need a root. `None` means that the request must wait for another root or mode.
@@ -39,7 +41,7 @@ pub struct History {
 /// In mode `""` a request stays as it was recorded. One with no record is treated as a new one, so an edit of its
 /// Secret never earns it a root that a new request would not get.
 pub fn desired(mode: Mode, verdict: Option<&Verdict>, history: History) -> Option<Desired> {
-    let History { has_identity, may_have_minted, was_copied, has_root_already, needs_consent } = history;
+    let History { has_identity, may_have_minted, was_copied, has_root_already, needs_consent, .. } = history;
     match (mode, verdict) {
         (Mode::Mint, _) => Some(Desired::Minted),
         (Mode::Passthrough, _) => Some(Desired::RootCopy),
@@ -63,6 +65,8 @@ pub fn desired(mode: Mode, verdict: Option<&Verdict>, history: History) -> Optio
 pub fn until_federated(mode: Mode, history: History) -> Desired {
     let has_copy = history.was_copied || history.has_root_already;
     match mode {
+        // After a crash, the status may still name the identity that the role has replaced.
+        _ if history.has_role_already => Desired::Federated,
         _ if history.has_identity || history.may_have_minted => Desired::Minted,
         Mode::Mint if has_copy => Desired::Minted,
         Mode::Federate if history.needs_consent => Desired::Federated,
@@ -84,6 +88,11 @@ mod tests {
             (Mode::Passthrough, History { has_identity: true, ..copied }, Desired::Minted),
             (Mode::Federate, History { may_have_minted: true, ..unknown }, Desired::Minted),
             (Mode::Passthrough, History { needs_consent: true, ..copied }, Desired::RootCopy),
+            (
+                Mode::Mint,
+                History { has_identity: true, has_role_already: true, ..unknown },
+                Desired::Federated,
+            ),
             (Mode::Federate, copied, Desired::RootCopy),
             (Mode::Federate, History { needs_consent: true, ..copied }, Desired::Federated),
             (Mode::Mint, copied, Desired::Minted),

@@ -9,12 +9,10 @@ use keyturn_rules::spec::status_field;
 
 use super::admit::Admitted;
 use super::context::Context;
+use super::mode::ROLE_ARN;
 use super::view::View;
 use crate::lifecycle::desired::Desired;
 use crate::lifecycle::role::Role;
-
-/// The field of `providerStatus`.
-const ROLE_ARN: &str = "roleARN";
 
 /// What a request's own mode makes of it, before the other modes are asked.
 pub enum Wish {

@@ -15,6 +15,8 @@ use crate::setup::Cloud;
 
 /// The field of `providerStatus` that names the Secret which got the root in mode `""`.
 pub const COPIED_TO: &str = "copiedTo";
+/// The field of `providerStatus` that has the ARN of the request's role.
+pub const ROLE_ARN: &str = "roleARN";
 
 pub struct Choice {
     pub desired: Desired,
@@ -106,7 +108,9 @@ impl Chooser<'_> {
                 && status.last_sync_generation == request.metadata.generation()
         });
         let is_noted_as_copy = status_field(request, COPIED_TO) == Some(request.target().to_string());
+        let held_role = platform.roles().and_then(|roles| roles.arn_in(self.held)).filter(|_| is_token);
         let history = History {
+            has_role_already: held_role.is_some() && held_role == status_field(request, ROLE_ARN),
             may_have_minted: history.may_have_minted && has_key && !self.holds_a_root(),
             was_copied: !is_token && (is_shown_as_copy || is_noted_as_copy),
             has_root_already: request.is_provisioned() && self.holds_a_root(),

@@ -92,6 +92,7 @@ fn desire(
         has_root_already: status.is_current
             && secret.is_some_and(|it| it.content == Content::Root(world.root_value)),
         needs_consent: false,
+        has_role_already: status.names_role && secret.is_some_and(|it| it.content == Content::Role),
     };
     let verdict = match world.root {
         Root::MayMint => Some(Verdict::Mint),

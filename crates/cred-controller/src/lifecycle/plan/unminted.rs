@@ -18,11 +18,7 @@ pub fn plan(seen: &Observed) -> Flow {
         let was_staged = next.staged.take().is_some();
         drain::stamp(seen, next.clone(), None)?;
         step_if(was_staged, Step::Save(next))?;
-        // The last leader may have removed the identity and died before it wrote the status.
-        if seen.has_identity && seen.has_root && seen.ledger.when(&Item::Identity).is_none() {
-            let keys = known(seen.learned.found.as_ref(), Step::Find)?;
-            step_if(keys.is_none() && !seen.memory.expects_identity(seen.now), Step::Retire(Item::Identity))?;
-        }
+        forget_removed_identity(seen)?;
     }
     save(seen, reckon(seen, is_published))?;
     answer_revocation(seen)?;
@@ -51,6 +47,9 @@ pub fn plan(seen: &Observed) -> Flow {
 /// While the role is of no use, nothing is replaced, and only what a person has given up is taken away.
 pub fn without_role(seen: &Observed) -> Flow {
     let is_published = seen.is_in_order();
+    if is_published {
+        forget_removed_identity(seen)?;
+    }
     save(seen, reckon(seen, is_published))?;
     answer_revocation(seen)?;
     let is_lost = !seen.secret.as_ref().is_some_and(|secret| secret.has_credential);
@@ -60,6 +59,15 @@ pub fn without_role(seen: &Observed) -> Flow {
     }
     let mut revoked = seen.ledger.retiring.iter().filter(|entry| matches!(entry.when, When::Revoked(_)));
     revoked.try_for_each(|entry| retire(seen, entry))
+}
+
+/// The last leader may have removed the identity and died before it wrote the status.
+fn forget_removed_identity(seen: &Observed) -> Flow {
+    if !seen.has_identity || !seen.has_root || seen.ledger.when(&Item::Identity).is_some() {
+        return Continue(());
+    }
+    let keys = known(seen.learned.found.as_ref(), Step::Find)?;
+    step_if(keys.is_none() && !seen.memory.expects_identity(seen.now), Step::Retire(Item::Identity))
 }
 
 fn reckon(seen: &Observed, is_published: bool) -> Ledger {
