@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use testbed::aws::{allow, provider_spec};
-use testbed::{CLUSTER_NAME, Cloud, Controller, Data, Install, REQUEST, Signal, eventually, object};
+use testbed::{CLUSTER_NAME, Cloud, Controller, Data, HOME, Install, REQUEST, Signal, eventually, object};
 
 use crate::fixtures::*;
 
@@ -25,6 +25,7 @@ async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credent
     a_secret_that_moves_keeps_its_role_for_the_pods_that_it_leaves(&rig).await;
     a_role_that_the_request_names_as_its_own_stays(&rig).await;
     a_status_that_names_a_removed_user_brings_no_key_back(&rig).await;
+    an_edited_note_neither_loses_the_role_nor_leads_to_anothers(&rig).await;
     a_policy_bounds_a_tenants_role(&rig).await;
     a_copy_of_the_root_gives_way_to_a_role_or_a_key(&rig).await;
     a_role_that_no_status_names_goes_with_its_request(&rig, controller).await;
@@ -202,6 +203,29 @@ async fn a_status_that_names_a_removed_user_brings_no_key_back(rig: &Rig) {
     assert_eq!(rig.secret("app/late").await.unwrap(), token_form);
     assert!(rig.cloud.identities().await.is_empty());
     delete(rig, "late").await;
+}
+
+async fn an_edited_note_neither_loses_the_role_nor_leads_to_anothers(rig: &Rig) {
+    let (own, others) = (rig.federate("noted").await, rig.federate("other").await);
+    let edit = |secret: &str, role: &str| {
+        let note = json!({"v": 3, "request": {"namespace": HOME, "name": "noted"}, "role": role});
+        json!({
+            "metadata": {"annotations": {"keyturn.dev/served": note.to_string()}},
+            "spec": {"secretRef": {"name": secret}},
+        })
+    };
+    // A Secret that does not exist yet gives no hint at the role.
+    for (secret, role) in [("second", format!("{CLUSTER_NAME}-app-second")), ("third", others.name.clone())] {
+        rig.patch(REQUEST, "noted", edit(secret, &role)).await;
+        assert_eq!(rig.has_role("noted").await.arn, own.arn);
+    }
+    let refusal = rig.cloud.faults().on("GetRole").target("out-of-reach").error(403, "AccessDenied");
+    rig.patch(REQUEST, "noted", edit("third", "out-of-reach")).await;
+    rig.delete(REQUEST, "noted").await;
+    rig.gone(REQUEST, "noted").await;
+    refusal.clear();
+    assert_eq!(rig.cloud.roles().await, [others]);
+    delete(rig, "other").await;
 }
 
 async fn a_policy_bounds_a_tenants_role(rig: &Rig) {

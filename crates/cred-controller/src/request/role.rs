@@ -82,17 +82,18 @@ fn names(view: &View) -> BTreeSet<String> {
 }
 
 /// Only the note speaks of a role, and this root could not have made one of that name.
-fn was_never_made(view: &View, failure: &Failure) -> bool {
-    let is_recorded = view.platform.roles().is_some_and(|roles| roles.recorded_name(&view.request).is_some());
+fn was_never_made(view: &View, name: &str, failure: &Failure) -> bool {
+    let recorded = view.platform.roles().and_then(|roles| roles.recorded_name(&view.request));
     let is_published = view.seen.secret.as_ref().is_some_and(|secret| secret.is_token);
-    failure.cause == Cause::Invalid || failure.cause == Cause::Denied && !is_recorded && !is_published
+    let is_only_noted = recorded.map_or(!is_published, |recorded| recorded != name);
+    failure.cause == Cause::Invalid || failure.cause == Cause::Denied && is_only_noted
 }
 
 async fn find(view: &View) -> Result<bool> {
     for name in names(view) {
         match view.roles()?.exists(&view.root()?.data, identity(view, &name)).await {
             Ok(false) => {}
-            Err(failure) if was_never_made(view, &failure) => {}
+            Err(failure) if was_never_made(view, &name, &failure) => {}
             found => return found,
         }
     }
@@ -105,7 +106,7 @@ pub async fn remove(cx: &Context, view: &View) -> Result<()> {
     }
     for name in names(view) {
         match view.roles()?.remove(&view.root()?.data, identity(view, &name)).await {
-            Err(failure) if was_never_made(view, &failure) => {
+            Err(failure) if was_never_made(view, &name, &failure) => {
                 let note = format!("left role {name} alone, if there is one: {failure}");
                 announce::warn(cx, &view.request, "IdentityKept", note);
             }

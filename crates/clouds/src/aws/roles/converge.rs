@@ -91,7 +91,9 @@ impl<'a> Convergence<'a> {
     fn leads(&self) -> Vec<String> {
         let arn = self.identity.target.and_then(|secret| role_in(&secret.data));
         let of_ccoctl = self.identity.adopts.then(|| self.names.of_ccoctl());
-        let all = arn.as_deref().and_then(names::in_arn).into_iter().chain(of_ccoctl);
+        let recorded = status_field(self.identity.request, NAME_FIELD);
+        let all =
+            [recorded.as_deref(), arn.as_deref().and_then(names::in_arn), of_ccoctl].into_iter().flatten();
         let mut leads: Vec<String> = all
             .filter(|lead| *lead != self.identity.name && names::is_valid(lead))
             .map(str::to_owned)
