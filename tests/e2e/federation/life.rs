@@ -28,6 +28,7 @@ async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credent
     an_edited_note_neither_loses_the_role_nor_leads_to_anothers(&rig).await;
     a_policy_bounds_a_tenants_role(&rig).await;
     a_copy_of_the_root_gives_way_to_a_role_or_a_key(&rig).await;
+    let controller = a_new_leader_finishes_a_deletion_without_waiting_for_the_role(&rig, controller).await;
     a_role_that_no_status_names_goes_with_its_request(&rig, controller).await;
 }
 
@@ -268,6 +269,22 @@ async fn a_copy_of_the_root_gives_way_to_a_role_or_a_key(rig: &Rig) {
     assert_ne!(key["aws_access_key_id"], rig.root["aws_access_key_id"]);
     role_gone(rig, &role.name).await;
     delete(rig, "copy").await;
+}
+
+async fn a_new_leader_finishes_a_deletion_without_waiting_for_the_role(
+    rig: &Rig,
+    controller: Controller,
+) -> Controller {
+    rig.federate("going").await;
+    let deletion = rig.cloud.faults().on("DeleteRole").hold_after();
+    rig.delete(REQUEST, "going").await;
+    deletion.hit(1).await;
+    controller.stop(Signal::KILL).await;
+    deletion.clear();
+    let next = controller.respawn();
+    next.leading().await;
+    rig.gone(REQUEST, "going").await;
+    next
 }
 
 /// The role's name follows from a `secretRef` that the next leader never sees.

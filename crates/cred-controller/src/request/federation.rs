@@ -67,14 +67,16 @@ pub async fn observe(cx: &Context, view: &mut View, wanted: Option<Result<()>>) 
 
 fn on_record(view: &View) -> Role {
     let Some(roles) = view.platform.roles() else { return Role::default() };
-    let known = view.seen.note.role.clone().or_else(|| roles.recorded_name(&view.request));
+    let recorded = roles.recorded_name(&view.request);
+    let known = view.seen.note.role.clone().or_else(|| recorded.clone());
+    let is_recorded = recorded.is_some() && recorded == known;
     let exists = known.is_some() || view.seen.ledger.when(&Item::Role).is_some();
     let name = known.or_else(|| roles.derive_name(&view.request).ok());
     let assumed = roles.arn_in(&view.unminted).filter(|_| view.seen.desired == Desired::Token);
     let assumed = assumed.as_deref().and_then(|arn| arn.rsplit('/').next());
     let is_in_use =
         assumed.zip(name.as_deref()).is_some_and(|(assumed, own)| assumed.eq_ignore_ascii_case(own));
-    Role { name, exists, is_in_use, ..Default::default() }
+    Role { name, exists, is_recorded, is_in_use, ..Default::default() }
 }
 
 fn is_possible(view: &View) -> Result<()> {
