@@ -32,6 +32,36 @@ async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credent
     a_role_that_no_status_names_goes_with_its_request(&rig, controller).await;
 }
 
+#[tokio::test]
+async fn mode_federate_replaces_a_key_only_with_a_role_that_a_token_was_seen_to_assume() {
+    let (rig, minting) = start(&NO_OVERLAP).await;
+    let first = rig.provision("old").await;
+    minting.stop(Signal::TERM).await;
+    let flags = ["--credentials-mode", "Federate", "--check-tokens"];
+    let _controller = rig.publisher().as_admin().args(NO_OVERLAP).args(flags).lead().await;
+
+    rig.request("bare").apply(&rig).await;
+    rig.request("elsewhere").provider("kind", "GCPProviderSpec").apply(&rig).await;
+    rig.wait_condition(REQUEST, "elsewhere", "Ignored", "True").await;
+    for request in ["old", "bare"] {
+        assert_eq!(not_ready(&rig, request, "spec.serviceAccountNames").await["reason"], "InvalidRequest");
+    }
+    assert!(!rig.exists("Secret", "app/bare").await.unwrap());
+    rig.annotate(REQUEST, "old", "keyturn.dev/rotate", "1").await;
+    let key = new_key(&rig, "old", &first).await;
+    assert!(with_key(&rig, "exempt").await.contains_key("aws_access_key_id"));
+
+    rig.apply(object("ServiceAccount", &format!("app/{WORKER}"), json!({}))).await;
+    let refusal = rig.cloud.faults().on("AssumeRoleWithWebIdentity").error(403, "AccessDenied");
+    rig.patch(REQUEST, "old", json!({"spec": {"serviceAccountNames": [WORKER]}})).await;
+    assert_eq!(not_ready(&rig, "old", "token check").await["reason"], "RoleUnavailable");
+    assert_eq!(rig.secret("app/old").await.unwrap(), key);
+    refusal.clear();
+    rig.has_role("old").await;
+    key_gone(&rig, &key).await;
+    assert_eq!(rig.cloud.roles().await.len(), 1);
+}
+
 async fn with_key(rig: &Rig, name: &str) -> Data {
     rig.federated(name).annotation(MODE, "mint").apply(rig).await;
     rig.provisioned(name).await
