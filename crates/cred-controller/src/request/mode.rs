@@ -108,7 +108,7 @@ impl Chooser<'_> {
                 && status.last_sync_generation == request.metadata.generation()
         });
         let is_noted_as_copy = status_field(request, COPIED_TO) == Some(request.target().to_string());
-        let held_role = platform.roles().and_then(|roles| roles.arn_in(self.held)).filter(|_| is_token);
+        let held_role = platform.roles().and_then(|roles| roles.arn_in(self.held)).filter(|_| !has_key);
         let history = History {
             has_role_already: held_role.is_some() && held_role == status_field(request, ROLE_ARN),
             may_have_minted: history.may_have_minted && has_key && !self.holds_a_root(),
