@@ -21,7 +21,8 @@ pub trait Issuers: Send + Sync {
     fn check_site(&self, site: Site<'_>) -> Result<()>;
 
     /// Makes the bucket if need be, and returns the keys that are published in it. Another owner's is refused.
-    async fn open_site(&self, root: &Data, site: Site<'_>) -> Result<Vec<Jwk>>;
+    /// `proof` is the cluster's keys, unless it has published here before. Documents with none of them are another's.
+    async fn open_site(&self, root: &Data, site: Site<'_>, proof: Option<&[Jwk]>) -> Result<Vec<Jwk>>;
 
     /// Puts the documents with exactly these keys into the bucket, and lets everyone read them.
     async fn publish_keys(&self, root: &Data, site: Site<'_>, keys: &[Jwk]) -> Result<()>;
@@ -30,7 +31,7 @@ pub trait Issuers: Send + Sync {
     async fn confirm_keys(&self, root: &Data, site: Site<'_>, keys: &[Jwk]) -> Result<()>;
 
     /// Returns the name by which a role trusts this issuer. A provider that exists only gets the audience added.
-    async fn ensure_provider(&self, root: &Data, url: &str, audience: &str) -> Result<String>;
+    async fn ensure_provider(&self, root: &Data, site: Site<'_>, audience: &str) -> Result<String>;
 
     /// One that is gone, or that this cluster did not make, is success.
     async fn remove_provider(&self, root: &Data, url: &str) -> Result<()>;

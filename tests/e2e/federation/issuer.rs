@@ -221,6 +221,41 @@ async fn an_unusable_issuer_and_another_owners_bucket_are_refused_with_the_cause
 }
 
 #[tokio::test]
+async fn a_bucket_that_others_rely_on_is_left_as_it_is_and_ccoctls_own_is_taken_over() {
+    let rig = Rig::federating().await;
+    let url = bucket_url(BUCKET);
+    let put = async |path: &str, body: String| rig.cloud.s3("PUT", &format!("/{BUCKET}{path}"), &body).await;
+    let discovery =
+        |issuer: &str| json!({"issuer": issuer, "jwks_uri": format!("{issuer}/keys.json")}).to_string();
+    let blocks = "<PublicAccessBlockConfiguration><BlockPublicAcls>true</BlockPublicAcls>\
+        <IgnorePublicAcls>true</IgnorePublicAcls><BlockPublicPolicy>false</BlockPublicPolicy>\
+        <RestrictPublicBuckets>false</RestrictPublicBuckets></PublicAccessBlockConfiguration>";
+    let everything = json!({"Version": "2012-10-17", "Statement": [
+        {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": format!("arn:aws:s3:::{BUCKET}/*")},
+    ]});
+    put("", String::new()).await;
+    put("?publicAccessBlock", blocks.to_owned()).await;
+    put("?policy", everything.to_string()).await;
+    put(DISCOVERY, discovery("https://front.example.com")).await;
+    put("/keys.json", key_set(&["theirs"]).to_string()).await;
+    put("/staging/keys.json", "{}".to_owned()).await;
+    let _controller = rig.publisher().args([OFTEN, "--root-check-every=1s"]).lead().await;
+    rig.federated("app").apply(&rig).await;
+
+    not_ready(&rig, "app", "front.example.com").await;
+    put(DISCOVERY, discovery(&url)).await;
+    not_ready(&rig, "app", "a cluster with other signing keys").await;
+    put("/keys.json", rig.call(http::Method::GET, KEYS, None).await.unwrap().to_string()).await;
+    not_ready(&rig, "app", "staging/keys.json").await;
+    let bucket = rig.cloud.bucket(BUCKET).await.unwrap();
+    assert!(bucket.tags.is_empty() && bucket.policy.as_ref() == Some(&everything), "{bucket:?}");
+
+    rig.cloud.s3("DELETE", &format!("/{BUCKET}/staging/keys.json"), "").await;
+    rig.has_role("app").await;
+    assert_ne!(rig.cloud.bucket(BUCKET).await.unwrap().policy, Some(everything));
+}
+
+#[tokio::test]
 async fn an_issuer_that_others_serve_is_checked_and_its_former_provider_goes_if_it_is_ours() {
     let cloud = Aws::start().await;
     let site = Front::start(cloud.ca(), None).await;

@@ -152,7 +152,9 @@ impl<'a> Rounds<'a> {
         answers: &Answers,
         now: Timestamp,
     ) -> Result<()> {
-        let adopted = rule::adopt(next, issuers.open_site(root, site).await?, answers, now);
+        let proof = next.providers.first().is_none_or(|it| it.arn.is_none()).then(|| next.jwks());
+        let found = issuers.open_site(root, site, proof.as_deref()).await?;
+        let adopted = rule::adopt(next, found, answers, now);
         if !adopted.is_empty() {
             let keys = text::some_of(adopted.iter().map(|id| text::quoted(id)), 5);
             tracing::warn!(
@@ -166,7 +168,7 @@ impl<'a> Rounds<'a> {
         issuers.publish_keys(root, site, &expired.jwks()).await?;
         *next = expired;
         issuers.confirm_keys(root, site, &answers.keys()).await?;
-        rule::trust(next, &issuers.ensure_provider(root, site.url, &self.options.token_audience).await?);
+        rule::trust(next, &issuers.ensure_provider(root, site, &self.options.token_audience).await?);
         for url in former {
             match issuers.remove_provider(root, &url).await {
                 Ok(()) => next.providers.retain(|provider| provider.url != url),

@@ -1,5 +1,6 @@
 //! A bucket that is the issuer's own: whose it is, and who may read it.
 
+use keyturn_common::text;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use serde_json::Value;
 
@@ -15,8 +16,9 @@ const OPEN_BY_POLICY: [bool; 4] = [true, true, false, false];
 pub const ACCOUNT_BLOCK: &str =
     "the account's Block Public Access settings must allow a public bucket policy";
 
-/// Makes the bucket if need be, and marks it. Two clusters in one bucket would withdraw each other's keys.
-pub async fn claim(s3: &S3<'_>, wanted: &Tags) -> Result<()> {
+/// Makes the bucket if need be. Unless it has this cluster's mark, returns the tags to [`claim`] it with, escaped.
+/// Two clusters in one bucket would withdraw each other's keys.
+pub async fn unclaimed(s3: &S3<'_>, wanted: &Tags) -> Result<Option<Tags>> {
     let tagging = match s3.get("s3:GetBucketTagging", "?tagging").await {
         Err(failure) if failure.cause == Cause::NotFound => s3.create().await.map(|()| None)?,
         other => other.map_err(|failure| maybe_foreign(s3, failure))?,
@@ -26,7 +28,7 @@ pub async fn claim(s3: &S3<'_>, wanted: &Tags) -> Result<()> {
     let mut tags: Tags =
         elements(&tagging, "Tag").into_iter().map(|tag| (part(tag, "Key"), part(tag, "Value"))).collect();
     match tags.get(CLUSTER) {
-        Some(uid) if Some(uid) == wanted.get(CLUSTER) => return Ok(()),
+        Some(uid) if Some(uid) == wanted.get(CLUSTER) => return Ok(None),
         Some(uid) => {
             return Err(Cause::Taken.because(format!(
                 "bucket {} holds the issuer of another cluster (kube-system UID {}); choose another bucket, or \
@@ -39,6 +41,34 @@ pub async fn claim(s3: &S3<'_>, wanted: &Tags) -> Result<()> {
     }
     for (key, value) in wanted {
         tags.entry(escaped(key)).or_insert_with(|| escaped(value));
+    }
+    Ok(Some(tags))
+}
+
+/// Marks the bucket, unless the public would lose more in it than the issuer's `objects`.
+pub async fn claim(s3: &S3<'_>, tags: &Tags, objects: &[&str]) -> Result<()> {
+    let (blocks, policy) = access(s3).await?;
+    let [block_acls, ignore_acls, _, is_restricted] = blocks;
+    if !ignore_acls || (!is_restricted && documents::opens_more(&policy, &s3.arn)) {
+        let list = s3.get("s3:ListBucket", "?list-type=2").await?.unwrap_or_default();
+        let is_other = |name: &&str| !name.ends_with('/') && !objects.contains(name);
+        if let Some(other) = elements(&list, "Key").into_iter().find(is_other) {
+            return Err(Cause::Taken.because(format!(
+                "bucket {} holds other objects that may be public, such as {}, and Keyturn would make them private; \
+                 move them, or choose another bucket",
+                s3.bucket,
+                text::quoted(other)
+            )));
+        }
+        // STS may be reading the documents now, by an ACL that is lost when they are written, or by another name.
+        let policy = if is_restricted {
+            documents::mended_policy(&policy, &s3.arn)
+        } else {
+            documents::widened_policy(&policy, &s3.arn)
+        };
+        if policy.is_some() || is_restricted {
+            set_access(s3, blocks, policy, [block_acls, ignore_acls, false, false]).await?;
+        }
     }
     let tags = tags.iter().map(|(key, value)| format!("<Tag><Key>{key}</Key><Value>{value}</Value></Tag>"));
     let body = format!("<Tagging {XMLNS}><TagSet>{}</TagSet></Tagging>", Vec::from_iter(tags).concat());
@@ -58,17 +88,32 @@ pub fn maybe_foreign(s3: &S3<'_>, failure: Failure) -> Failure {
 
 /// Lets everyone read the two documents, and nothing else.
 pub async fn open(s3: &S3<'_>) -> Result<()> {
+    let (blocks, policy) = access(s3).await?;
+    set_access(s3, blocks, documents::mended_policy(&policy, &s3.arn), OPEN_BY_POLICY).await
+}
+
+/// The [`BLOCKS`], and the policy or null.
+async fn access(s3: &S3<'_>) -> Result<([bool; 4], Value)> {
     let found = s3.get("s3:GetBucketPublicAccessBlock", "?publicAccessBlock").await?.unwrap_or_default();
-    let mut blocks = BLOCKS.map(|name| elements(&found, name).concat().trim().eq_ignore_ascii_case("true"));
+    let blocks = BLOCKS.map(|name| elements(&found, name).concat().trim().eq_ignore_ascii_case("true"));
     let policy = match s3.get("s3:GetBucketPolicy", "?policy").await? {
         Some(text) => serde_json::from_str(&text)
             .map_err(|_| Cause::Passing.because("s3:GetBucketPolicy: the answer is not JSON"))?,
         None => Value::Null,
     };
-    if let Some(policy) = documents::mended_policy(&policy, &s3.arn) {
+    Ok((blocks, policy))
+}
+
+async fn set_access(
+    s3: &S3<'_>,
+    mut blocks: [bool; 4],
+    policy: Option<Value>,
+    wanted: [bool; 4],
+) -> Result<()> {
+    if let Some(policy) = policy {
         // The last block stays until the policy is ours, since it may be all that keeps an older one from working.
         if blocks[2] {
-            blocks = [true, true, false, blocks[3]];
+            blocks[2] = false;
             block(s3, blocks).await?;
         }
         let written = s3.put("s3:PutBucketPolicy", "?policy", &policy.to_string(), Vec::new()).await;
@@ -79,7 +124,7 @@ pub async fn open(s3: &S3<'_>) -> Result<()> {
             _ => failure,
         })?;
     }
-    if blocks == OPEN_BY_POLICY { Ok(()) } else { block(s3, OPEN_BY_POLICY).await }
+    if blocks == wanted { Ok(()) } else { block(s3, wanted).await }
 }
 
 async fn block(s3: &S3<'_>, blocks: [bool; 4]) -> Result<()> {

@@ -27,25 +27,29 @@ impl Issuers for Aws {
         self.place_of(site).map(drop)
     }
 
-    async fn open_site(&self, root: &Data, site: Site<'_>) -> Result<Vec<Jwk>> {
+    async fn open_site(&self, root: &Data, site: Site<'_>, proof: Option<&[Jwk]>) -> Result<Vec<Jwk>> {
         let Some((s3, place)) = self.bucket_of(root, site).await? else { return Ok(Vec::new()) };
-        if place.is_whole_bucket {
-            bucket::claim(&s3, &tags::of_issuer(&self.cluster)).await?;
-        }
+        let unclaimed = if place.is_whole_bucket {
+            bucket::unclaimed(&s3, &tags::of_issuer(&self.cluster)).await?
+        } else {
+            None
+        };
+        let is_marked = place.is_whole_bucket && unclaimed.is_none();
         let discovery = match read(&s3, &place, DISCOVERY).await {
             Err(failure) if failure.cause == Cause::NotFound && !place.is_whole_bucket => {
                 return Err(self.unusable(site, "is not the address of the bucket, which does not exist"));
             }
             other => other.map_err(|failure| bucket::maybe_foreign(&s3, failure))?,
         };
-        let other = discovery["issuer"].as_str().filter(|named| *named != site.url);
-        if let Some(other) = other.filter(|_| !place.is_whole_bucket) {
-            return Err(Cause::Taken.because(format!(
-                "bucket {} holds the documents of issuer {}; delete {}{DISCOVERY} there if that is no longer used",
-                s3.bucket,
-                text::quoted(other),
-                place.folder
-            )));
+        let taken = |whose: String| {
+            Cause::Taken.because(format!(
+                "bucket {} holds the documents of {whose}; delete {}{DISCOVERY} there if that is no longer used",
+                s3.bucket, place.folder
+            ))
+        };
+        let named = discovery["issuer"].as_str().filter(|_| !is_marked);
+        if let Some(other) = named.filter(|named| *named != site.url) {
+            return Err(taken(format!("issuer {}", text::quoted(other))));
         }
         // Whoever published before us may have given the key set another name.
         let former =
@@ -54,6 +58,13 @@ impl Issuers for Aws {
         let mut keys = Vec::new();
         for name in [Some(KEYS), former].into_iter().flatten() {
             keys.extend(Jwk::all_in(read(&s3, &place, name).await?.to_string().as_bytes()));
+        }
+        let shares_a_key = |own: &[Jwk]| own.iter().any(|key| keys.iter().any(|it| it.is_same_as(key)));
+        if named.is_some() && !keys.is_empty() && !proof.is_none_or(shares_a_key) {
+            return Err(taken("a cluster with other signing keys".to_owned()));
+        }
+        if let Some(tags) = unclaimed {
+            bucket::claim(&s3, &tags, &[DISCOVERY, KEYS, former.unwrap_or(KEYS)]).await?;
         }
         Ok(keys)
     }
@@ -66,8 +77,12 @@ impl Issuers for Aws {
         {
             if read(&s3, &place, name).await? != wanted {
                 // `ccoctl aws delete` finds the objects by their tag. A front that cached them would hide a new key.
-                let headers =
+                let mut headers =
                     vec![("x-amz-tagging", self.object_tags()), ("cache-control", "no-cache".to_owned())];
+                if place.is_whole_bucket {
+                    // The bucket's default may be a KMS key, and S3 shows a stranger nothing that one encrypts.
+                    headers.push(("x-amz-server-side-encryption", "AES256".to_owned()));
+                }
                 s3.put("s3:PutObject", &format!("/{}{name}", place.folder), &wanted.to_string(), headers)
                     .await?;
             }
@@ -78,7 +93,11 @@ impl Issuers for Aws {
     async fn confirm_keys(&self, root: &Data, site: Site<'_>, keys: &[Jwk]) -> Result<()> {
         if let Some((s3, Place { is_whole_bucket: true, .. })) = self.bucket_of(root, site).await? {
             // A statement that denies, or a setting of the whole account, can still shut STS out.
-            return s3.get_as_stranger(&format!("/{KEYS}")).await.map_err(|failure| match failure.cause {
+            let both = async {
+                s3.get_as_stranger(&format!("/{DISCOVERY}")).await?;
+                s3.get_as_stranger(&format!("/{KEYS}")).await
+            };
+            return both.await.map_err(|failure: Failure| match failure.cause {
                 Cause::Denied => failure.cause.because(format!(
                     "the documents in bucket {} are not public: its policy must not deny them, and {}",
                     s3.bucket,
@@ -93,8 +112,16 @@ impl Issuers for Aws {
         })
     }
 
-    async fn ensure_provider(&self, root: &Data, url: &str, audience: &str) -> Result<String> {
-        provider::ensure(self, root, url, audience, &tags::of_issuer(&self.cluster)).await
+    async fn ensure_provider(&self, root: &Data, site: Site<'_>, audience: &str) -> Result<String> {
+        let ensured = provider::ensure(self, root, site.url, audience, &tags::of_issuer(&self.cluster)).await;
+        // A name that only the cluster's own network knows passes every check of ours.
+        ensured.map_err(|failure| {
+            if failure.message.contains("OpenIdIdpCommunicationError") {
+                self.unusable(site, "cannot be reached by IAM")
+            } else {
+                failure
+            }
+        })
     }
 
     async fn remove_provider(&self, root: &Data, url: &str) -> Result<()> {

@@ -14,6 +14,7 @@ use aws_smithy_runtime_api::client::identity::Identity;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::Method;
+use keyturn_common::key;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::secret::Data;
 
@@ -40,13 +41,24 @@ pub struct S3<'a> {
 }
 
 impl<'a> S3<'a> {
-    /// Without a region, the bucket is in the cluster's.
+    /// Without a region, S3 is asked for it. A bucket that does not exist yet is in the cluster's.
     pub async fn new(aws: &'a Aws, root: &'a Data, bucket: &'a str, region: Option<String>) -> Result<Self> {
         let (endpoint, account) = (aws.s3_endpoint.clone()?, aws.account(root).await?);
-        let region = region.unwrap_or(endpoint.region);
+        let url_in = |region: &str| {
+            address::of_bucket(bucket, if endpoint.is_fips { "s3-fips" } else { "s3" }, region)
+        };
+        let region = match region {
+            None if endpoint.url.is_none() => {
+                let head = Request::new(Effect::Read, Method::HEAD, url_in(&endpoint.region));
+                let is_answer = |answer: &Answer| answer.status.as_u16() < 500;
+                region_in(&head.send_allowing(&aws.calls, "s3:HeadBucket", is_answer, refusal).await?)
+            }
+            named => named,
+        };
+        let region = region.unwrap_or_else(|| endpoint.region.clone());
         let url = match &endpoint.url {
             Some(url) => format!("{}/{bucket}", url.trim_end_matches('/')),
-            None => address::of_bucket(bucket, if endpoint.is_fips { "s3-fips" } else { "s3" }, &region),
+            None => url_in(&region),
         };
         let arn = format!("arn:{}:s3:::{bucket}", account.partition);
         Ok(Self { aws, root, bucket, arn, account: account.id.clone(), region, url })
@@ -130,6 +142,11 @@ impl<'a> S3<'a> {
     }
 }
 
+/// S3 names a bucket's region to anyone, also in a refusal or a redirect.
+fn region_in(answer: &Answer) -> Option<String> {
+    answer.header("x-amz-bucket-region").filter(|region| key::is_label(region)).map(str::to_owned)
+}
+
 fn code(answer: &Answer) -> Option<String> {
     elements(&String::from_utf8_lossy(&answer.body), "Code").first().map(|code| (*code).to_owned())
 }
@@ -141,7 +158,7 @@ fn refusal(answer: &Answer) -> Failure {
         "NoSuchBucket" => (Cause::NotFound, "the bucket does not exist".to_owned()),
         "BucketAlreadyExists" => (Cause::Taken, "the bucket belongs to another AWS account".to_owned()),
         "PermanentRedirect" | "AuthorizationHeaderMalformed" | "IllegalLocationConstraintException" => {
-            let region = answer.header("x-amz-bucket-region").unwrap_or("another region");
+            let region = region_in(answer).unwrap_or_else(|| "another region".to_owned());
             (Cause::Blocked, format!("the bucket is in {region}, which --service-account-issuer must name"))
         }
         "SlowDown" => (Cause::Throttled(Default::default()), "AWS is throttling calls".to_owned()),
@@ -169,6 +186,15 @@ pub fn escaped(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_redirect_gives_the_region_but_never_another_host() {
+        for (header, region) in [("eu-west-2", Some("eu-west-2")), ("example.com/", None)] {
+            let mut answer = Answer::of(301, "");
+            answer.headers.insert("x-amz-bucket-region", header.parse().unwrap());
+            assert_eq!(region_in(&answer).as_deref(), region);
+        }
+    }
 
     #[test]
     fn only_s3s_own_word_proves_that_a_bucket_is_missing() {
