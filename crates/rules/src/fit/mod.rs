@@ -25,7 +25,8 @@ use crate::secret::Data;
 /// Where the kubelet puts a pod's token for the API server.
 const API_TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const ROLE_VARIABLE: &str = "AWS_ROLE_ARN";
-const LONGEST_MESSAGE: usize = 800;
+/// That of a condition or an Event.
+const LONGEST_MESSAGE: usize = 1024;
 
 /// What the change from a key to a role asks of a Secret's consumers. It holds the names of keys, and no value.
 pub struct Needs {
@@ -111,13 +112,21 @@ impl Needs {
             return Vec::from_iter(about_keys);
         }
         let lacks_token = |program: &&Program| self.token(program) != Token::Right;
-        let mut lacking: Vec<&Program> = takers.into_iter().filter(lacks_token).collect();
-        // Nothing tells which container calls the API.
-        if is_reader && lacking.is_empty() && programs.iter().all(|program| lacks_token(&program)) {
-            lacking.extend(programs.last());
-        }
-        let about_account = (!self.accounts.contains(&profile.account))
-            .then(|| format!("ServiceAccount {} is not in spec.serviceAccountNames", profile.account));
+        let copies: BTreeSet<&str> = takers.iter().copied().flat_map(Program::copies_to).collect();
+        // Nothing tells which container calls the API, so one with the token will do.
+        let is_unread = is_reader && programs.iter().filter(|it| !it.is_init).all(|it| lacks_token(&it));
+        let needs_token = |program: &&Program| {
+            program.uses.get(name).is_some_and(|used| self.takes_credential(used))
+                || program.mounts_any(&copies)
+                || is_unread && !program.is_init
+        };
+        let lacking: Vec<&Program> = programs.iter().filter(needs_token).filter(lacks_token).collect();
+        let account = &profile.account;
+        let about_account = (!self.accounts.contains(account)).then(|| {
+            format!(
+                "ServiceAccount {account} is not in spec.serviceAccountNames: add it, or run as one that is"
+            )
+        });
         [about_account, about_keys, self.token_fault(&lacking)].into_iter().flatten().collect()
     }
 
@@ -153,7 +162,8 @@ impl Needs {
     }
 
     fn token(&self, program: &Program) -> Token {
-        let found = program.mount_of(&self.token_path).filter(|_| self.token_path.starts_with('/'));
+        let is_file = self.token_path.starts_with('/') && !self.token_path.ends_with('/');
+        let found = program.mount_of(&self.token_path).filter(|_| is_file);
         let Some((mount, rest)) = found else { return Token::Missing };
         if mount.has_sub_path && !mount.tokens.is_empty() {
             return Token::Frozen;
@@ -172,7 +182,11 @@ impl Needs {
             Token::OtherAudience => format!("has a token for another audience at {path}"),
             Token::Right | Token::Missing => format!("has no token at {path}"),
         };
-        let remedy = match path.rsplit_once('/').filter(|(folder, _)| folder.starts_with('/')) {
+        let parts =
+            path.rsplit_once('/').filter(|(folder, file)| folder.starts_with('/') && !file.is_empty());
+        // A pod cannot have two mounts at one path, and one at the file's own path would hide the new one.
+        let is_taken = first.mount_of(path).is_some_and(|(_, rest)| rest.len() <= 1);
+        let remedy = match parts {
             None => "set spec.cloudTokenPath to the absolute path of a file in a folder".to_owned(),
             Some((API_TOKEN_FOLDER, _)) => {
                 "the token for the API server lies there, so set spec.cloudTokenPath to a file in another folder"
@@ -180,11 +194,17 @@ impl Needs {
             }
             Some((folder, file)) => {
                 let [audience, folder, file] = [self.audience.as_str(), folder, file].map(Value::from);
-                let names = text::some_of(lacking.iter().map(|program| program.name.as_str()), 3);
+                let names = text::some_of(lacking.iter().map(|program| program.name.as_str()), 8);
+                let way_out = if is_taken {
+                    ", in place of the mount that is there; if that must stay, set spec.cloudTokenPath to a file in \
+                     another folder"
+                } else {
+                    ""
+                };
                 format!(
                     "add the volume {{name: cloud-token, projected: {{sources: [{{serviceAccountToken: {{audience: \
                      {audience}, path: {file}}}}}]}}}} and give {names} the volumeMount {{name: cloud-token, \
-                     mountPath: {folder}, readOnly: true}}"
+                     mountPath: {folder}, readOnly: true}}{way_out}"
                 )
             }
         };

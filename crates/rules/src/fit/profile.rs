@@ -8,11 +8,14 @@ use keyturn_common::api::Meta;
 use keyturn_common::references::{self, Extent, SourceKind, Usages, containers, segments};
 use serde::Deserialize;
 
+use crate::aws::CREDENTIALS;
 use crate::claim::Claim;
 use crate::pod::{Pod, WatchedPod};
 
 /// The most pairs of a container and a part of a volume that are compared. Any tenant can write a pod template.
 const MOST_PAIRS: usize = 20_000;
+/// The most mount paths that are looked for in a container's command.
+const MOST_PLACES: usize = 32;
 /// The keys of a Secret that hold the two parts of an access key. Format `env` has them in capitals.
 pub(super) const KEY_PARTS: [&str; 2] = ["aws_access_key_id", "aws_secret_access_key"];
 
@@ -92,10 +95,14 @@ enum Origin {
 #[derive(PartialEq)]
 pub(super) struct Program {
     pub name: String,
+    /// It ends before the main containers start, so it is no sidecar.
+    pub is_init: bool,
     /// By the Secret's name.
     pub uses: BTreeMap<String, Use>,
     /// Its command, its arguments or a variable has the path of a file with a part of a key.
     pub names_key_file: bool,
+    /// Its command or its arguments name the SDKs' file, or the place of a Secret's volume.
+    names_secret_files: bool,
     pub mounts: Vec<Mount>,
 }
 
@@ -113,6 +120,9 @@ pub(super) struct Use {
 #[derive(PartialEq)]
 pub(super) struct Mount {
     pub at: String,
+    /// The volume's name, if containers can leave files in it for each other.
+    scratch: Option<String>,
+    is_read_only: bool,
     pub has_sub_path: bool,
     /// The path in the volume and the audience of each ServiceAccount token.
     pub tokens: Vec<(String, String)>,
@@ -147,7 +157,9 @@ impl Profile {
         let secrets = secrets(references::consumed(&key.namespace, spec)).map(|(name, _)| name).collect();
         let places: usize = containers(spec).map(|it| 1 + it.volume_mounts.iter().flatten().count()).sum();
         let is_small = places.saturating_mul(volumes.iter().map(parts).sum::<usize>()) <= MOST_PAIRS;
-        let programs = is_small.then(|| containers(spec).map(|it| Program::of(it, volumes)).collect());
+        let inits = spec.init_containers.as_ref().map_or(0, Vec::len);
+        let programs = containers(spec).enumerate().map(|(at, it)| Program::of(it, at < inits, volumes));
+        let programs = is_small.then(|| programs.collect());
         Self { kind, key, origin, account, secrets, of_drivers, programs }
     }
 
@@ -185,7 +197,7 @@ fn parts(volume: &Volume) -> usize {
 }
 
 impl Program {
-    fn of(container: &Container, volumes: &[Volume]) -> Self {
+    fn of(container: &Container, comes_first: bool, volumes: &[Volume]) -> Self {
         let mut uses = BTreeMap::<String, Use>::new();
         for (name, usage) in secrets(references::mounted_by(container, volumes)) {
             let (keys, required, mounts_all) =
@@ -202,23 +214,50 @@ impl Program {
                 uses.entry(source.name.clone()).or_default().prefixes.insert(prefix);
             }
         }
-        let words = container.command.iter().chain(&container.args).flatten();
-        let names_key_file = words.chain(variables.iter().filter_map(|it| it.value.as_ref())).any(|word| {
+        let words = || container.command.iter().chain(&container.args).flatten();
+        let names_key_file = words().chain(variables.iter().filter_map(|it| it.value.as_ref())).any(|word| {
             let word = word.to_ascii_lowercase();
             KEY_PARTS.iter().any(|part| word.contains(&format!("/{part}")))
         });
+        let volume_named = |name: &str| volumes.iter().find(|volume| volume.name == name);
+        let places = container.volume_mounts.iter().flatten().filter(|mount| {
+            volume_named(&mount.name).is_some_and(|it| it.secret.is_some() || it.projected.is_some())
+        });
+        let places = places.map(|mount| mount.mount_path.trim_end_matches('/')).take(MOST_PLACES);
+        let names_secret_files =
+            places.chain([CREDENTIALS]).any(|place| words().any(|word| word.contains(place)));
         let mounts = container.volume_mounts.iter().flatten().map(|mount| {
-            let volume = volumes.iter().find(|volume| volume.name == mount.name);
+            let volume = volume_named(&mount.name);
+            let is_scratch = volume.is_some_and(|it| {
+                it.empty_dir.is_some() || it.persistent_volume_claim.is_some() || it.ephemeral.is_some()
+            });
             let sources = volume.and_then(|volume| volume.projected.as_ref()?.sources.as_ref());
             let tokens = sources.into_iter().flatten().filter_map(|it| it.service_account_token.as_ref());
             let sub_paths = [&mount.sub_path, &mount.sub_path_expr];
             Mount {
                 at: mount.mount_path.clone(),
+                scratch: is_scratch.then(|| mount.name.clone()),
+                is_read_only: mount.read_only == Some(true),
                 has_sub_path: sub_paths.into_iter().flatten().any(|path| !path.is_empty()),
                 tokens: tokens.map(|it| (it.path.clone(), it.audience.clone().unwrap_or_default())).collect(),
             }
         });
-        Self { name: container.name.clone(), uses, names_key_file, mounts: mounts.collect() }
+        let is_init = comes_first && container.restart_policy.as_deref() != Some("Always");
+        let (name, mounts) = (container.name.clone(), mounts.collect());
+        Self { name, is_init, uses, names_key_file, names_secret_files, mounts }
+    }
+
+    /// The volumes in which it may leave a copy of a Secret's files for the containers after it.
+    pub fn copies_to(&self) -> impl Iterator<Item = &str> {
+        let may_copy = self.is_init && self.names_secret_files;
+        self.mounts
+            .iter()
+            .filter(move |it| may_copy && !it.is_read_only)
+            .filter_map(|it| it.scratch.as_deref())
+    }
+
+    pub fn mounts_any(&self, volumes: &BTreeSet<&str>) -> bool {
+        self.mounts.iter().filter_map(|it| it.scratch.as_deref()).any(|name| volumes.contains(name))
     }
 
     /// The mount in which the container finds this path, and the rest of the path. A deeper mount hides the others.

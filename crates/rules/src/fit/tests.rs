@@ -134,7 +134,7 @@ fn the_message_gives_the_volume_unless_it_would_hide_the_token_for_the_api_serve
          {name: cloud-token, projected: {sources: [{serviceAccountToken: {audience: \"aws\", path: \"token\"}}]}} and \
          give c the volumeMount {name: cloud-token, mountPath: \"/run/cloud\", readOnly: true}"
     );
-    for path in [format!("{API_TOKEN_FOLDER}/token").as_str(), "token", "/token"] {
+    for path in [format!("{API_TOKEN_FOLDER}/token").as_str(), "token", "/token", "/run/cloud/token/"] {
         assert!(said(&needs(path, PLAIN), spec.clone()).contains("set spec.cloudTokenPath"), "{path}");
     }
 }
@@ -174,6 +174,52 @@ fn a_reader_through_the_api_needs_the_token_and_the_secrets_namespace() {
     assert!(needs.unfit(&reader(json!([])), &claim("n")).unwrap().contains("has no token"));
     assert_eq!(needs.unfit(&reader(token), &claim("n")), None);
     assert!(needs.unfit(&[], &claim("other")).unwrap().starts_with("Deployment other/w cannot"));
+}
+
+#[test]
+fn a_readers_token_counts_only_in_a_container_that_goes_on_running() {
+    let annotations = json!({"keyturn.dev/restart-on": "secret/n/s"});
+    let metadata = json!({"namespace": "n", "name": "w", "uid": "u", "annotations": annotations});
+    let workload: Workload = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+    let claims = [Arc::new(Claim::of(WorkloadKind::Deployment, &workload).unwrap())];
+    let mut spec = with("", "containers", json!([{"name": "operator"}, {"name": "proxy"}]));
+    spec["initContainers"] =
+        json!([{"name": "i", "volumeMounts": [{"name": "token", "mountPath": "/run/cloud"}]}]);
+    let profiles = [maker(0, json!({"template": {"spec": spec}}), json!({})).unwrap()];
+    let message = needs(PATH, PLAIN).unfit(&profiles, &claims).unwrap();
+    assert!(message.contains("give operator, proxy the volumeMount"), "{message}");
+}
+
+#[test]
+fn a_container_that_gets_a_copy_from_an_init_container_needs_the_token() {
+    let home = json!({"name": "home", "mountPath": "/home/app/.aws"});
+    let after = |command: &str| {
+        let mut spec = with(CONTAINER, "volumeMounts", json!([home]));
+        let mut init = fit()["containers"][0].clone();
+        (init["name"], init["command"]) = (json!("i"), json!(["sh", "-c", command]));
+        init["volumeMounts"].as_array_mut().unwrap().push(home.clone());
+        spec["initContainers"] = json!([init]);
+        spec["volumes"].as_array_mut().unwrap().push(json!({"name": "home", "emptyDir": {}}));
+        said(&needs(PATH, PLAIN), spec)
+    };
+    for copy in ["cp /etc/aws/* ~/.aws", "cd /etc && cp aws/credentials ~/.aws"] {
+        assert!(after(copy).contains("container c has no token"), "{copy}");
+    }
+    assert_eq!(after("aws s3 cp s3://models/latest ."), "");
+}
+
+#[test]
+fn the_message_never_asks_for_a_second_mount_at_one_path() {
+    let mut file = with(TOKEN_MOUNT, "subPath", json!("token"));
+    file.pointer_mut(TOKEN_MOUNT).unwrap()["mountPath"] = json!(PATH);
+    for spec in [with(TOKEN, "audience", json!("other")), with(TOKEN, "path", json!("other")), file] {
+        assert!(said(&needs(PATH, PLAIN), spec).contains("in place of the mount that is there"));
+    }
+}
+
+#[test]
+fn a_token_path_that_ends_in_a_slash_names_no_file() {
+    assert!(said(&needs(&format!("{PATH}/"), PLAIN), fit()).contains("set spec.cloudTokenPath"));
 }
 
 #[test]
