@@ -5,7 +5,7 @@ use serde_json::json;
 use testbed::workload::{manifest, pod_spec};
 use testbed::{Aws, Cloud, REQUEST, Shell, condition, eventually, object};
 
-use crate::fixtures::{BUCKET, Rig, TOKEN_PATH, WORKER, fit_pod_spec, not_ready};
+use crate::fixtures::{BUCKET, Rig, TOKEN_PATH, WORKER, fit_pod_spec, not_ready, role_arn};
 
 #[tokio::test]
 async fn the_plugin_shows_roles_unfit_templates_and_the_issuers_health() {
@@ -18,6 +18,7 @@ async fn the_plugin_shows_roles_unfit_templates_and_the_issuers_health() {
 
     a_role_is_shown_and_has_no_key_to_replace(&rig, &admin).await;
     templates_without_pods_keep_the_key_until_they_are_fit(&rig, &admin).await;
+    the_way_back_and_a_named_role_wait_for_their_consumers(&rig).await;
 
     admin.keyturn("uninstall --keep-credentials").await.exits(1).says(&["each new signing key"]);
     admin.keyturn("uninstall --delete-credentials --yes").await.succeeds().says(&["OIDC provider"]);
@@ -74,4 +75,39 @@ async fn templates_without_pods_keep_the_key_until_they_are_fit(rig: &Rig, admin
     let template = json!({"spec": {"template": {"spec": fit_pod_spec("batch")}}});
     rig.patch("Deployment", "app/idle", template).await;
     rig.has_role("batch").await;
+}
+
+async fn the_way_back_and_a_named_role_wait_for_their_consumers(rig: &Rig) {
+    rig.federated("back").annotation("keyturn.dev/secret-format", "env").apply(rig).await;
+    let role = rig.has_role("back").await;
+    let mut spec = fit_pod_spec("back");
+    spec["containers"][0]["env"] = json!([{"name": "AWS_ROLE_ARN", "valueFrom": {"secretKeyRef": {"name": "back", "key": "AWS_ROLE_ARN"}}}]);
+    let mut workload = manifest("Deployment", "by-name", 0, "back");
+    workload["spec"]["template"]["spec"] = spec;
+    rig.apply(workload).await;
+    rig.annotate(REQUEST, "back", "keyturn.dev/mode", "mint").await;
+    not_ready(rig, "back", "Deployment app/by-name cannot use a key").await;
+    assert_eq!(role_arn(&rig.secret("app/back").await.unwrap()).unwrap(), role.arn);
+    rig.delete("Deployment", "app/by-name").await;
+    eventually("back has a key", || async {
+        ensure!(rig.check_provisioned("back").await?.contains_key("AWS_ACCESS_KEY_ID"), "it has none");
+        Ok(())
+    })
+    .await;
+
+    rig.apply(manifest("Deployment", "no-token", 0, "named")).await;
+    rig.federated("named").annotation("keyturn.dev/mode", "mint").apply(rig).await;
+    let key = rig.provisioned("named").await;
+    let theirs = "arn:aws:iam::123456789012:role/theirs";
+    let spec = json!({"providerSpec": {"stsIAMRoleARN": theirs}, "cloudTokenPath": TOKEN_PATH});
+    rig.patch(REQUEST, "named", json!({"spec": spec})).await;
+    rig.annotate(REQUEST, "named", "keyturn.dev/mode", "federate").await;
+    not_ready(rig, "named", "Deployment app/no-token cannot use a role").await;
+    assert!(rig.secret("app/named").await.unwrap() == key && rig.cloud.works(&key).await.is_ok());
+    rig.delete("Deployment", "app/no-token").await;
+    eventually("named has the role that it names", || async {
+        ensure!(role_arn(&rig.check_provisioned("named").await?)? == theirs, "it has another");
+        Ok(())
+    })
+    .await;
 }

@@ -6,6 +6,7 @@ mod apply;
 mod carried;
 mod claim;
 mod context;
+mod detour;
 mod federation;
 mod history;
 mod identity;

@@ -16,10 +16,10 @@ use keyturn_rules::secret::{Data, Secret};
 use super::admit::Admitted;
 use super::context::Context;
 use super::federation::{self, Wish};
-use super::identity;
 use super::mode::{self, Choice, Chooser};
 use super::read::{Stored, inherited_note, others, read};
 use super::view::{Name, View, own_data};
+use super::{detour, identity};
 use crate::lifecycle::desired::{Desired, History};
 use crate::lifecycle::memory::Memory;
 use crate::lifecycle::observed::{Observed, Other};
@@ -58,6 +58,9 @@ pub async fn observe(
     };
     let stored = read(cx, &setup, &request, &admitted, token_form == Some(None)).await?;
     let held = stored.secret().map(|secret| own_data(&**platform, secret)).unwrap_or_default();
+    let detour =
+        detour::check(cx, &**platform, &request, wish.as_ref(), stored.secret().map(Arc::as_ref)).await?;
+    let (wish, token_form) = detour.as_ref().map_or((wish, token_form), |it| (Some(it.wish()), None));
     let blocked = |failure| Blocked { failure, lacks_credential: stored.secret().is_none() };
 
     let is_hand_made = stored.found.as_ref().is_some_and(|found| found.owner().is_none());
@@ -165,6 +168,9 @@ pub async fn observe(
     describe_secrets(&mut view, &stored, is_named || stored.has_role());
     let wanted = if let Some(Wish::Role(wanted)) = wish { Some(wanted) } else { None };
     federation::observe(cx, &mut view, wanted).await;
+    if let Some(detour) = detour {
+        detour.note(&mut view);
+    }
     if memory.is_none() {
         view.seen.first_sight(matches!(view.name, Name::Recorded(_)));
         view.seen.memory.withheld =

@@ -126,7 +126,7 @@ pub fn complaint(view: &View) -> Option<Failure> {
 /// Why the Secret does not name the role that the request wants.
 pub fn unready(view: &View) -> Option<Unready> {
     let (seen, federation) = (&view.seen, &view.federation);
-    if !seen.role.is_wanted || seen.is_federated() {
+    if !seen.role.is_wanted || seen.is_federated() && federation.unfit.is_none() {
         return None;
     }
     let (reason, message) = match (&federation.fault, &federation.unfit) {

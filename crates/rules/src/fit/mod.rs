@@ -1,4 +1,4 @@
-//! Whether the consumers of an AWS Secret would go on working if its key became a role.
+//! Whether the consumers of an AWS Secret would go on working if its key became a role, or its role a key.
 //!
 //! Only specs are read, so a program that gets the whole Secret is taken to read the SDKs' file unless its spec says
 //! otherwise. Every container that gets the credential must also have the token, since a mounted file changes under a
@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use self::profile::{KEY_PARTS, Program, Use};
 pub use self::profile::{Maker, MakerKind, Profile};
-use crate::aws::CREDENTIALS;
+use crate::aws::{CREDENTIALS, is_token_form};
 use crate::claim::Claim;
 use crate::secret::Data;
 
@@ -28,11 +28,14 @@ const ROLE_VARIABLE: &str = "AWS_ROLE_ARN";
 /// That of a condition or an Event.
 const LONGEST_MESSAGE: usize = 1024;
 
-/// What the change from a key to a role asks of a Secret's consumers. It holds the names of keys, and no value.
+/// What the change between a key and a role asks of a Secret's consumers. It holds the names of keys, and no value.
 pub struct Needs {
     pub secret: Key,
     accounts: Vec<String>,
     audience: String,
+    /// The role's trust is someone else's work, so its audience is not known.
+    takes_any_audience: bool,
+    is_way_back: bool,
     token_path: String,
     /// The keys that the Secret loses.
     lost: BTreeSet<String>,
@@ -49,6 +52,11 @@ enum Token {
     OtherAudience,
 }
 
+/// Stands in for the key while the consumers of a role are judged.
+pub fn any_key() -> Data {
+    KEY_PARTS.into_iter().chain([CREDENTIALS]).map(|key| (key, "any-value")).collect()
+}
+
 impl Needs {
     /// `before` and `after` are the keys that Keyturn writes, the extra ones too.
     pub fn new(request: &CredentialsRequest, audience: &str, before: &Data, after: &Data) -> Self {
@@ -60,10 +68,22 @@ impl Needs {
             secret: request.target(),
             accounts: request.spec.service_account_names.iter().map(|name| name.trim().to_owned()).collect(),
             audience: audience.to_owned(),
+            takes_any_audience: false,
+            is_way_back: !is_token_form(after),
             token_path: token_path.unwrap_or_default().to_owned(),
             lost: lost.map(str::to_owned).collect(),
             changed: changed.map(|(key, _)| key.to_owned()).collect(),
         }
+    }
+
+    /// For a role that Keyturn does not keep.
+    pub fn with_any_audience(self) -> Self {
+        Self { takes_any_audience: true, ..self }
+    }
+
+    /// Whether every consumer is fit, whatever its spec says.
+    pub fn is_nothing(&self) -> bool {
+        self.is_way_back && self.lost.is_empty()
     }
 
     /// Names all that are not fit, and says what to change in the first. `profiles` are those of the Secret's
@@ -76,7 +96,9 @@ impl Needs {
                 found.push((profile.kind == "Pod", format!("{} {}", profile.kind, profile.key), faults));
             }
         }
-        for claim in readers.iter().filter(|claim| claim.key.namespace != self.secret.namespace) {
+        for claim in
+            readers.iter().filter(|it| !self.is_way_back && it.key.namespace != self.secret.namespace)
+        {
             let fault =
                 "it reads the Secret from another namespace, whose ServiceAccounts the role does not trust";
             found.push((false, format!("{} {}", claim.kind, claim.key), vec![fault.to_owned()]));
@@ -87,7 +109,8 @@ impl Needs {
         let (pods, workloads): (Vec<_>, Vec<_>) = found.iter().partition(|it| it.0);
         let lists = [workloads, pods].map(|all| text::some_of(all.iter().map(|it| it.1.as_str()), 2));
         let names = Vec::from_iter(lists.into_iter().filter(|list| !list.is_empty())).join(", ");
-        let message = format!("{names} cannot use a role yet. In {first}, {}", faults.join("; and "));
+        let goal = if self.is_way_back { "key" } else { "role" };
+        let message = format!("{names} cannot use a {goal} yet. In {first}, {}", faults.join("; and "));
         Some(text::bounded(&message, LONGEST_MESSAGE))
     }
 
@@ -96,7 +119,7 @@ impl Needs {
         let name = &self.secret.name;
         if !is_reader && !profile.secrets.contains(name) {
             return Vec::new();
-        } else if profile.of_drivers.contains(name) {
+        } else if !self.is_way_back && profile.of_drivers.contains(name) {
             return vec![
                 "a storage driver gets the Secret, and has no token: give it another Secret".to_owned(),
             ];
@@ -105,6 +128,9 @@ impl Needs {
             return vec!["there are too many containers and volumes to check".to_owned()];
         };
         let uses = || programs.iter().filter_map(|program| Some((program, program.uses.get(name)?)));
+        if self.is_way_back {
+            return Vec::from_iter(uses().find_map(|(program, used)| self.role_fault(program, used)));
+        }
         let about_keys = uses().find_map(|(program, used)| self.key_fault(program, used));
         let takers: Vec<&Program> =
             uses().filter(|(_, used)| self.takes_credential(used)).map(|(program, _)| program).collect();
@@ -161,6 +187,17 @@ impl Needs {
         Some(format!("container {} {fault}", program.name))
     }
 
+    fn role_fault(&self, program: &Program, used: &Use) -> Option<String> {
+        let has_prefix = used.prefixes.iter().any(|it| !it.is_empty());
+        let named = used.keys.iter().chain(&used.required).find(|key| self.lost.contains(*key));
+        let key = named.or(self.lost.get(ROLE_VARIABLE).filter(|_| has_prefix))?;
+        Some(format!(
+            "container {} needs key {key}, which the Secret then lacks: have it read the file {CREDENTIALS}, or use \
+             envFrom with no prefix",
+            program.name
+        ))
+    }
+
     fn token(&self, program: &Program) -> Token {
         let is_file = self.token_path.starts_with('/') && !self.token_path.ends_with('/');
         let found = program.mount_of(&self.token_path).filter(|_| is_file);
@@ -170,6 +207,7 @@ impl Needs {
         }
         match mount.tokens.iter().find(|(path, _)| segments(path) == rest) {
             Some((_, audience)) if *audience == self.audience => Token::Right,
+            Some((_, audience)) if self.takes_any_audience && !audience.is_empty() => Token::Right,
             Some(_) => Token::OtherAudience,
             None => Token::Missing,
         }

@@ -223,6 +223,39 @@ fn a_token_path_that_ends_in_a_slash_names_no_file() {
 }
 
 #[test]
+fn the_way_back_waits_only_for_those_that_take_a_key_of_the_roles_by_name() {
+    let request: CredentialsRequest =
+        serde_json::from_str(r#"{"metadata": {"namespace": "n"}, "spec": {"secretRef": {"name": "s"}}}"#)
+            .unwrap();
+    let back = |keys: &[&str]| {
+        Needs::new(&request, "aws", &keys.iter().map(|key| (*key, "role")).collect::<Data>(), &any_key())
+    };
+    assert!(back(&[CREDENTIALS]).is_nothing());
+    let needs = back(&[CREDENTIALS, ROLE_VARIABLE]);
+    for spec in [
+        with(CONTAINER, "env", variable(ROLE_VARIABLE)),
+        with("/volumes/0/secret", "items", json!([{"key": ROLE_VARIABLE, "path": "arn"}])),
+        with(CONTAINER, "envFrom", json!([{"prefix": "X_", "secretRef": {"name": "s"}}])),
+    ] {
+        let message = said(&needs, spec);
+        assert!(message.contains("cannot use a key yet") && message.contains(ROLE_VARIABLE), "{message}");
+    }
+    for spec in [
+        with(CONTAINER, "envFrom", json!([{"secretRef": {"name": "s"}}])),
+        with(TOKEN, "path", json!("other")),
+    ] {
+        assert_eq!(said(&needs, spec), "");
+    }
+}
+
+#[test]
+fn a_role_of_the_admins_making_may_have_any_audience_but_the_api_servers() {
+    let needs = needs(PATH, PLAIN).with_any_audience();
+    assert_eq!(said(&needs, with(TOKEN, "audience", json!("sts.amazonaws.com"))), "");
+    assert!(said(&needs, with(TOKEN, "audience", json!(""))).contains("another audience"));
+}
+
+#[test]
 fn a_spec_that_is_too_large_to_check_is_not_fit() {
     let idle = json!(vec![json!({"name": "i"}); 10_000]);
     assert!(said(&needs(PATH, PLAIN), with("", "initContainers", idle)).contains("too many containers"));

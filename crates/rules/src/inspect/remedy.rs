@@ -46,7 +46,7 @@ pub fn of(kind: &str, reason: &str) -> Option<&'static str> {
         (condition::ROTATING, "RootUnavailable") => "restore the root Secret; the old key works until then",
         (condition::ROTATING, "SecretBlocked") => "do what the cause says; the present key works until then",
         (condition::READY, condition::CONSUMERS_UNFIT) => {
-            "change the workloads as the cause says, and let their old pods end; the key works until then"
+            "change the workloads as the cause says, and let their old pods end; the Secret stays as it is until then"
         }
         (condition::READY, condition::ROLE_UNAVAILABLE) => {
             "correct the issuer, the root or the IAM setting that the cause names; an earlier key goes on working"
