@@ -120,6 +120,22 @@ fn is_asked(install: &Install, items: &[Item]) -> bool {
         || items.iter().any(|item| item.row.role.is_some() || item.row.awaits_role)
 }
 
+/// What `uninstall` leaves of the issuer. It is nothing if Keyturn has never kept one.
+pub async fn what_stays(cluster: &Cluster, home: &str) -> Result<String> {
+    let read = cluster.api::<Secret>(home).get_opt(stored::NAME).await;
+    let Some(secret) = cluster.visible("the issuer's record", read)?.flatten() else {
+        return Ok(String::new());
+    };
+    let record = stored::read(&secret).unwrap_or_default();
+    let providers = record.providers.iter().map(|it| it.arn.as_ref().unwrap_or(&it.url));
+    let parts = providers.map(|name| format!("IAM OIDC provider {name}"));
+    let parts = parts.chain(record.bucket.iter().map(|name| format!("S3 bucket {name}")));
+    let parts = parts.chain([format!("Secret {home}/{}, until its namespace is deleted", stored::NAME)]);
+    let mut text = "These stay for the cluster's issuer. Delete them once no role needs them:\n".to_owned();
+    text.extend(parts.map(|part| format!("  {}\n", plain(&part))));
+    Ok(text)
+}
+
 /// The last paragraph of a report for people.
 pub fn paragraph(issuer: Option<&Issuer>) -> String {
     issuer.map(|issuer| format!("\nIssuer {}\n", plain(&issuer.summary()))).unwrap_or_default()

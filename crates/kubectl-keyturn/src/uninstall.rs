@@ -23,14 +23,12 @@ use tokio::time::Instant;
 use crate::cli::Uninstall;
 use crate::cluster::{Cluster, cannot, in_time, list};
 use crate::install::{Install, is_held};
-use crate::out;
+use crate::{issuer, out};
 
 /// The lists shrink to nothing and then their kind goes, which a watch would take for an outage.
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const DONE: &str = "No request and no finalizer is left. To remove the controllers, run:\n  \
                     kubectl delete -k YOUR-FOLDER --ignore-not-found\n";
-const ISSUER_STAYS: &str =
-    "The IAM OIDC provider and any bucket of the issuer stay. Delete them once no role needs them.\n";
 const ROLES_STAY: &str = "The roles stay too. If Keyturn publishes the issuer (--oidc-bucket), you must publish each new \
                           signing key of the API server yourself from now on, or AWS refuses the pods' tokens.\n";
 
@@ -44,16 +42,18 @@ pub async fn run(cluster: &Cluster, options: &Uninstall) -> Result<()> {
     if crd.is_of_release() || requests.iter().any(CredentialsRequest::is_of_release) {
         return leave_openshift(cluster, options, &requests).await;
     }
+    let home = Install::read(cluster).await?.home;
     if options.delete_credentials {
         ensure!(
             crd.deletion_timestamp.is_none(),
             "the CRD is being deleted already, which keeps the credentials; finish with --keep-credentials"
         );
         if requests.iter().any(CredentialsRequest::has_finalizer) {
-            require_leader(cluster).await?;
+            require_leader(cluster, &home).await?;
         }
     }
     out::print(&plan(&requests, options.delete_credentials))?;
+    out::print(&issuer::what_stays(cluster, &home).await?)?;
     if !options.yes {
         out::confirm("Uninstall?")?;
     }
@@ -87,6 +87,7 @@ async fn leave_openshift(
          OpenShift's, and stay.\n{}",
         what_stays(requests)
     ))?;
+    out::print(&issuer::what_stays(cluster, &install.home).await?)?;
     if !options.yes {
         out::confirm("Uninstall?")?;
     }
@@ -129,16 +130,10 @@ fn refusal_on_openshift(deletes: bool, is_manual: bool, is_running: bool) -> Opt
 fn plan(requests: &[CredentialsRequest], deletes: bool) -> String {
     let plan = format!("This deletes the CRD and the requests of all namespaces ({}).\n", requests.len());
     if deletes {
-        let issuer = if has_roles(requests) { ISSUER_STAYS } else { "" };
         return plan
-            + "Their cloud identities, keys and Secrets are deleted, and whatever uses them is cut off.\n"
-            + issuer;
+            + "Their cloud identities, keys and Secrets are deleted, and whatever uses them is cut off.\n";
     }
     plan + &what_stays(requests)
-}
-
-fn has_roles(requests: &[CredentialsRequest]) -> bool {
-    requests.iter().any(|request| role_of(request).is_some())
 }
 
 fn what_stays(requests: &[CredentialsRequest]) -> String {
@@ -150,7 +145,7 @@ fn what_stays(requests: &[CredentialsRequest]) -> String {
     if !rotating.is_empty() {
         plan += &format!("These are in a rotation, so their old keys go on working too: {rotating}\n");
     }
-    if has_roles(requests) {
+    if requests.iter().any(|request| role_of(request).is_some()) {
         plan += ROLES_STAY;
     }
     plan
@@ -175,9 +170,8 @@ async fn crd(cluster: &Cluster) -> Result<Option<Meta>> {
     Ok(read.map_err(cannot("read the CRD"))?.map(|crd| crd.metadata))
 }
 
-async fn require_leader(cluster: &Cluster) -> Result<()> {
-    let home = Install::read(cluster).await?.home;
-    let lease = cluster.api::<Lease>(&home).get_opt(lease::CRED_CONTROLLER).await;
+async fn require_leader(cluster: &Cluster, home: &str) -> Result<()> {
+    let lease = cluster.api::<Lease>(home).get_opt(lease::CRED_CONTROLLER).await;
     ensure!(
         lease.map_err(cannot("read the Lease"))?.is_some_and(|lease| is_held(&lease, Timestamp::now())),
         "cred-controller has no leader in namespace {home}, and only it can delete the cloud identities; start it, or \

@@ -15,13 +15,15 @@ async fn the_plugin_shows_roles_unfit_templates_and_the_issuers_health() {
     let (_leader, _status) = (rig.publisher().lead().await, rig.status_controller().lead().await);
     admin.until("kubectl keyturn check", 1, "FAIL  issuer").await.says(&["Failing since"]);
     refusal.clear();
+    let what_stays = ["OIDC provider", BUCKET, "keyturn-issuer"];
+    admin.keyturn("uninstall --keep-credentials").await.exits(1).says(&what_stays);
 
     a_role_is_shown_and_has_no_key_to_replace(&rig, &admin).await;
     templates_without_pods_keep_the_key_until_they_are_fit(&rig, &admin).await;
     the_way_back_and_a_named_role_wait_for_their_consumers(&rig).await;
 
     admin.keyturn("uninstall --keep-credentials").await.exits(1).says(&["each new signing key"]);
-    admin.keyturn("uninstall --delete-credentials --yes").await.succeeds().says(&["OIDC provider"]);
+    admin.keyturn("uninstall --delete-credentials --yes").await.succeeds().says(&what_stays);
     assert!(rig.cloud.roles().await.is_empty());
 }
 
