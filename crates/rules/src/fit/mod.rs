@@ -1,4 +1,4 @@
-//! Whether the consumers of an AWS Secret would go on working if its key became a role.
+//! Whether the consumers of an AWS Secret would go on working if its key became a role, or its role a key.
 //!
 //! Only specs are read, so a program that gets the whole Secret is taken to read the SDKs' file unless its spec says
 //! otherwise. Every container that gets the credential must also have the token, since a mounted file changes under a
@@ -18,20 +18,24 @@ use serde_json::Value;
 
 use self::profile::{KEY_PARTS, Program, Use};
 pub use self::profile::{Maker, MakerKind, Profile};
-use crate::aws::CREDENTIALS;
+use crate::aws::{CREDENTIALS, is_token_form};
 use crate::claim::Claim;
 use crate::secret::Data;
 
 /// Where the kubelet puts a pod's token for the API server.
 const API_TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const ROLE_VARIABLE: &str = "AWS_ROLE_ARN";
-const LONGEST_MESSAGE: usize = 800;
+/// That of a condition or an Event.
+const LONGEST_MESSAGE: usize = 1024;
 
-/// What the change from a key to a role asks of a Secret's consumers. It holds the names of keys, and no value.
+/// What the change between a key and a role asks of a Secret's consumers. It holds the names of keys, and no value.
 pub struct Needs {
     pub secret: Key,
     accounts: Vec<String>,
     audience: String,
+    /// The role's trust is someone else's work, so its audience is not known.
+    takes_any_audience: bool,
+    is_way_back: bool,
     token_path: String,
     /// The keys that the Secret loses.
     lost: BTreeSet<String>,
@@ -48,6 +52,11 @@ enum Token {
     OtherAudience,
 }
 
+/// Stands in for the key while the consumers of a role are judged.
+pub fn any_key() -> Data {
+    KEY_PARTS.into_iter().chain([CREDENTIALS]).map(|key| (key, "any-value")).collect()
+}
+
 impl Needs {
     /// `before` and `after` are the keys that Keyturn writes, the extra ones too.
     pub fn new(request: &CredentialsRequest, audience: &str, before: &Data, after: &Data) -> Self {
@@ -59,10 +68,22 @@ impl Needs {
             secret: request.target(),
             accounts: request.spec.service_account_names.iter().map(|name| name.trim().to_owned()).collect(),
             audience: audience.to_owned(),
+            takes_any_audience: false,
+            is_way_back: !is_token_form(after),
             token_path: token_path.unwrap_or_default().to_owned(),
             lost: lost.map(str::to_owned).collect(),
             changed: changed.map(|(key, _)| key.to_owned()).collect(),
         }
+    }
+
+    /// For a role that Keyturn does not keep.
+    pub fn with_any_audience(self) -> Self {
+        Self { takes_any_audience: true, ..self }
+    }
+
+    /// Whether every consumer is fit, whatever its spec says.
+    pub fn is_nothing(&self) -> bool {
+        self.is_way_back && self.lost.is_empty()
     }
 
     /// Names all that are not fit, and says what to change in the first. `profiles` are those of the Secret's
@@ -75,7 +96,9 @@ impl Needs {
                 found.push((profile.kind == "Pod", format!("{} {}", profile.kind, profile.key), faults));
             }
         }
-        for claim in readers.iter().filter(|claim| claim.key.namespace != self.secret.namespace) {
+        for claim in
+            readers.iter().filter(|it| !self.is_way_back && it.key.namespace != self.secret.namespace)
+        {
             let fault =
                 "it reads the Secret from another namespace, whose ServiceAccounts the role does not trust";
             found.push((false, format!("{} {}", claim.kind, claim.key), vec![fault.to_owned()]));
@@ -86,7 +109,8 @@ impl Needs {
         let (pods, workloads): (Vec<_>, Vec<_>) = found.iter().partition(|it| it.0);
         let lists = [workloads, pods].map(|all| text::some_of(all.iter().map(|it| it.1.as_str()), 2));
         let names = Vec::from_iter(lists.into_iter().filter(|list| !list.is_empty())).join(", ");
-        let message = format!("{names} cannot use a role yet. In {first}, {}", faults.join("; and "));
+        let goal = if self.is_way_back { "key" } else { "role" };
+        let message = format!("{names} cannot use a {goal} yet. In {first}, {}", faults.join("; and "));
         Some(text::bounded(&message, LONGEST_MESSAGE))
     }
 
@@ -95,7 +119,7 @@ impl Needs {
         let name = &self.secret.name;
         if !is_reader && !profile.secrets.contains(name) {
             return Vec::new();
-        } else if profile.of_drivers.contains(name) {
+        } else if !self.is_way_back && profile.of_drivers.contains(name) {
             return vec![
                 "a storage driver gets the Secret, and has no token: give it another Secret".to_owned(),
             ];
@@ -104,6 +128,9 @@ impl Needs {
             return vec!["there are too many containers and volumes to check".to_owned()];
         };
         let uses = || programs.iter().filter_map(|program| Some((program, program.uses.get(name)?)));
+        if self.is_way_back {
+            return Vec::from_iter(uses().find_map(|(program, used)| self.role_fault(program, used)));
+        }
         let about_keys = uses().find_map(|(program, used)| self.key_fault(program, used));
         let takers: Vec<&Program> =
             uses().filter(|(_, used)| self.takes_credential(used)).map(|(program, _)| program).collect();
@@ -111,13 +138,21 @@ impl Needs {
             return Vec::from_iter(about_keys);
         }
         let lacks_token = |program: &&Program| self.token(program) != Token::Right;
-        let mut lacking: Vec<&Program> = takers.into_iter().filter(lacks_token).collect();
-        // Nothing tells which container calls the API.
-        if is_reader && lacking.is_empty() && programs.iter().all(|program| lacks_token(&program)) {
-            lacking.extend(programs.last());
-        }
-        let about_account = (!self.accounts.contains(&profile.account))
-            .then(|| format!("ServiceAccount {} is not in spec.serviceAccountNames", profile.account));
+        let copies: BTreeSet<&str> = takers.iter().copied().flat_map(Program::copies_to).collect();
+        // Nothing tells which container calls the API, so one with the token will do.
+        let is_unread = is_reader && programs.iter().filter(|it| !it.is_init).all(|it| lacks_token(&it));
+        let needs_token = |program: &&Program| {
+            program.uses.get(name).is_some_and(|used| self.takes_credential(used))
+                || program.mounts_any(&copies)
+                || is_unread && !program.is_init
+        };
+        let lacking: Vec<&Program> = programs.iter().filter(needs_token).filter(lacks_token).collect();
+        let account = &profile.account;
+        let about_account = (!self.accounts.contains(account)).then(|| {
+            format!(
+                "ServiceAccount {account} is not in spec.serviceAccountNames: add it, or run as one that is"
+            )
+        });
         [about_account, about_keys, self.token_fault(&lacking)].into_iter().flatten().collect()
     }
 
@@ -152,14 +187,27 @@ impl Needs {
         Some(format!("container {} {fault}", program.name))
     }
 
+    fn role_fault(&self, program: &Program, used: &Use) -> Option<String> {
+        let has_prefix = used.prefixes.iter().any(|it| !it.is_empty());
+        let named = used.keys.iter().chain(&used.required).find(|key| self.lost.contains(*key));
+        let key = named.or(self.lost.get(ROLE_VARIABLE).filter(|_| has_prefix))?;
+        Some(format!(
+            "container {} needs key {key}, which the Secret then lacks: have it read the file {CREDENTIALS}, or use \
+             envFrom with no prefix",
+            program.name
+        ))
+    }
+
     fn token(&self, program: &Program) -> Token {
-        let found = program.mount_of(&self.token_path).filter(|_| self.token_path.starts_with('/'));
+        let is_file = self.token_path.starts_with('/') && !self.token_path.ends_with('/');
+        let found = program.mount_of(&self.token_path).filter(|_| is_file);
         let Some((mount, rest)) = found else { return Token::Missing };
         if mount.has_sub_path && !mount.tokens.is_empty() {
             return Token::Frozen;
         }
         match mount.tokens.iter().find(|(path, _)| segments(path) == rest) {
             Some((_, audience)) if *audience == self.audience => Token::Right,
+            Some((_, audience)) if self.takes_any_audience && !audience.is_empty() => Token::Right,
             Some(_) => Token::OtherAudience,
             None => Token::Missing,
         }
@@ -172,7 +220,11 @@ impl Needs {
             Token::OtherAudience => format!("has a token for another audience at {path}"),
             Token::Right | Token::Missing => format!("has no token at {path}"),
         };
-        let remedy = match path.rsplit_once('/').filter(|(folder, _)| folder.starts_with('/')) {
+        let parts =
+            path.rsplit_once('/').filter(|(folder, file)| folder.starts_with('/') && !file.is_empty());
+        // A pod cannot have two mounts at one path, and one at the file's own path would hide the new one.
+        let is_taken = first.mount_of(path).is_some_and(|(_, rest)| rest.len() <= 1);
+        let remedy = match parts {
             None => "set spec.cloudTokenPath to the absolute path of a file in a folder".to_owned(),
             Some((API_TOKEN_FOLDER, _)) => {
                 "the token for the API server lies there, so set spec.cloudTokenPath to a file in another folder"
@@ -180,11 +232,17 @@ impl Needs {
             }
             Some((folder, file)) => {
                 let [audience, folder, file] = [self.audience.as_str(), folder, file].map(Value::from);
-                let names = text::some_of(lacking.iter().map(|program| program.name.as_str()), 3);
+                let names = text::some_of(lacking.iter().map(|program| program.name.as_str()), 8);
+                let way_out = if is_taken {
+                    ", in place of the mount that is there; if that must stay, set spec.cloudTokenPath to a file in \
+                     another folder"
+                } else {
+                    ""
+                };
                 format!(
                     "add the volume {{name: cloud-token, projected: {{sources: [{{serviceAccountToken: {{audience: \
                      {audience}, path: {file}}}}}]}}}} and give {names} the volumeMount {{name: cloud-token, \
-                     mountPath: {folder}, readOnly: true}}"
+                     mountPath: {folder}, readOnly: true}}{way_out}"
                 )
             }
         };
