@@ -5,6 +5,9 @@ use crate::api::Meta;
 use crate::text;
 use crate::window::Window;
 
+/// `true` lets a request take over a Secret or a cloud identity, and a root move the cluster to another account once.
+pub const ADOPT: &str = "keyturn.dev/adopt";
+
 const OURS: &str = "keyturn.dev";
 const GO_OPERATORS: &str = "cloudcredential.openshift.io";
 /// Anyone can put thousands of names on an object, and each finding becomes an Event.
@@ -51,7 +54,7 @@ const SETTINGS: &[(&str, Form, &[Place])] = &[
     ("keyturn.dev/secret-annotations", Form::Text, &[Request]),
     ("keyturn.dev/secret-format", Form::Text, &[Request]),
     ("keyturn.dev/secret-template", Form::Text, &[Request]),
-    ("keyturn.dev/adopt", Form::Switch, &[Request, Target, Root]),
+    (ADOPT, Form::Switch, &[Request, Target, Root]),
     ("keyturn.dev/verify", Form::Switch, &[Root]),
     ("keyturn.dev/paused", Form::Text, &[Request, CloudCredential, Root]),
     ("keyturn.dev/window", Form::Window, &[Request, CloudCredential, Root, Workload]),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::names::ADOPT;
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::secret::Secret;
 use keyturn_rules::stored::note;
 
-pub const ADOPT: &str = "keyturn.dev/adopt";
 /// The Secret's own name. A copy of it, by hand or by a replicator, has the owner's annotation but not this one right.
 pub const WRITTEN_AS: &str = "keyturn.dev/written-as";
 

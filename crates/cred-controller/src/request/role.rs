@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use keyturn_clouds::{Converged, Identity, Trust};
 use keyturn_common::api::request::condition;
 use keyturn_common::duration;
+use keyturn_common::names::ADOPT;
 use keyturn_rules::failure::{Cause, Failure, Result};
 
 use super::context::Context;
-use super::ownership::ADOPT;
 use super::ready::Unready;
 use super::view::{Effect, View};
 use super::{announce, token_check};

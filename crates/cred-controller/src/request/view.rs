@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keyturn_clouds::{Granted, Identity, Minter, Platform, Role, Roles};
 use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::names::ADOPT;
 use keyturn_common::{Key, digest};
 use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::holders::Pods;
@@ -13,7 +14,6 @@ use keyturn_rules::secret::{Data, Secret};
 use keyturn_rules::stored::state::State;
 use serde_json::json;
 
-use super::ownership::ADOPT;
 use crate::consumers::Interest;
 use crate::lifecycle::desired::Desired;
 use crate::lifecycle::observed::{Observed, Target};

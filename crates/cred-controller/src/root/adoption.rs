@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use keyturn_common::api::request::CredentialsRequest;
+use keyturn_common::names::ADOPT;
 use keyturn_common::shell::Shell;
 use keyturn_common::text;
 use kube::Resource;
@@ -11,8 +12,6 @@ use serde_json::{Value, json};
 use crate::objects::Objects;
 use crate::setup::Cloud;
 
-/// On the root: `true` allows one move.
-pub const ADOPT: &str = "keyturn.dev/adopt";
 /// On the root, until the admin removes it.
 const LEFT_BEHIND: &str = "keyturn.dev/left-behind";
 /// As many as fit into an annotation.

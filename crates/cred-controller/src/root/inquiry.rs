@@ -6,13 +6,13 @@ use std::time::Duration;
 use keyturn_clouds::{Accepted, Verdict};
 use keyturn_common::backoff::{Backoff, jitter};
 use keyturn_common::mode::{Mode, ROOT_ANNOTATION};
+use keyturn_common::names::ADOPT;
 use keyturn_common::platform::Provider;
 use keyturn_common::shell::Shell;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::secret::{Data, Secret};
 use tokio::time::Instant;
 
-use super::adoption::ADOPT;
 use super::refusals;
 use super::review::{Review, Ruling};
 use super::standing::{Fallback, Root, Standing};

@@ -5,11 +5,12 @@
 use jiff::Timestamp;
 use keyturn_clouds::Accepted;
 use keyturn_common::api::request::condition;
+use keyturn_common::names::ADOPT;
 use keyturn_common::shell::Shell;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::secret::Data;
 
-use super::adoption::{ADOPT, Move};
+use super::adoption::Move;
 use super::copies::{self, Found};
 use super::evidence::{Finding, learn, recall};
 use super::record::{Answer, Findings, Record, Stored};
