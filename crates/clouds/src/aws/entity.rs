@@ -3,7 +3,6 @@
 use aws_sdk_iam::types::Tag;
 use keyturn_rules::failure::{Cause, Failure, Result, Tolerate};
 use keyturn_rules::secret::Data;
-use serde_json::Value;
 
 use super::context::Aws;
 use super::tags::Tags;
@@ -43,16 +42,6 @@ pub fn tags_in(tags: &[Tag]) -> Tags {
 
 pub fn sdk_tags(tags: &Tags) -> Option<Vec<Tag>> {
     tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build().ok()).collect()
-}
-
-/// IAM gives a policy back URL-encoded.
-pub fn read_document(stored: &str) -> Option<Value> {
-    serde_json::from_str(&percent_encoding::percent_decode_str(stored).decode_utf8_lossy()).ok()
-}
-
-pub fn is_document(stored: &str, document: &str) -> bool {
-    read_document(stored)
-        .is_some_and(|stored| serde_json::from_str::<Value>(document).is_ok_and(|it| it == stored))
 }
 
 /// AWS is the judge of a policy, its size included.

@@ -2,6 +2,7 @@
 
 mod caller;
 mod context;
+mod document;
 mod endpoints;
 mod entity;
 mod formats;

@@ -8,6 +8,7 @@ use keyturn_rules::failure::{Cause, Failure, Result, Tolerate};
 use keyturn_rules::secret::Data;
 
 use super::context::Iam;
+use super::document::is_stored_as;
 use super::entity::{self, gone, sdk_tags};
 use super::forms;
 use super::send::{list, send};
@@ -86,9 +87,7 @@ impl UserCalls<'_> {
 
     pub async fn has_policy(&self, policy: &str, document: &str) -> Result<bool> {
         let answer = call!(self, "iam:GetUserPolicy", get_user_policy().policy_name(policy));
-        Ok(answer
-            .unless(Cause::NotFound)?
-            .is_some_and(|it| entity::is_document(&it.policy_document, document)))
+        Ok(answer.unless(Cause::NotFound)?.is_some_and(|it| is_stored_as(document, &it.policy_document)))
     }
 
     pub async fn put_policy(&self, policy: &str, document: &str) -> Result<()> {

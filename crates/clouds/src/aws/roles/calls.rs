@@ -8,6 +8,7 @@ use keyturn_rules::failure::{Cause, Failure, Result, Tolerate};
 
 use super::marks::Found;
 use crate::aws::context::Iam;
+use crate::aws::document;
 use crate::aws::entity::{self, gone, sdk_tags};
 use crate::aws::send::{list, send};
 use crate::aws::tags::Tags;
@@ -38,7 +39,7 @@ macro_rules! list_of {
 fn read(role: Role) -> Found {
     Found {
         created: Timestamp::from_second(role.create_date.secs()).ok(),
-        trust: role.assume_role_policy_document().and_then(entity::read_document).unwrap_or_default(),
+        trust: role.assume_role_policy_document().and_then(document::read).unwrap_or_default(),
         tags: entity::tags_in(role.tags()),
         boundary: role.permissions_boundary.and_then(|boundary| boundary.permissions_boundary_arn),
         description: role.description.unwrap_or_default(),
@@ -112,7 +113,7 @@ impl RoleCalls<'_> {
     pub async fn has_policy(&self, document: Option<&str>) -> Result<bool> {
         let answer = call!(self, "iam:GetRolePolicy", get_role_policy().policy_name(self.name));
         Ok(match (answer.unless(Cause::NotFound)?, document) {
-            (Some(stored), Some(document)) => entity::is_document(&stored.policy_document, document),
+            (Some(stored), Some(document)) => document::is_stored_as(document, &stored.policy_document),
             (stored, document) => stored.is_none() && document.is_none(),
         })
     }

@@ -12,7 +12,7 @@ use super::marks::{self, Found, Standing};
 use super::names::{self, Names};
 use super::trust;
 use crate::aws::context::Aws;
-use crate::aws::tags;
+use crate::aws::{document, tags};
 use crate::traits::{Converged, Identity, Role, Trust};
 
 /// In `providerStatus`: the role's name.
@@ -147,7 +147,7 @@ impl<'a> Convergence<'a> {
             self.calls.set_boundary(arn).await?;
         }
         // Before the policy, so that a ServiceAccount that was taken off the list never gets the new rights.
-        let has_trust = trust::is_same(&trust, &role.trust);
+        let has_trust = document::is_same(&trust, &role.trust);
         if !has_trust {
             self.calls.set_trust(&trust.to_string()).await?;
         }

@@ -7,6 +7,7 @@ use keyturn_common::{key, text};
 use keyturn_rules::failure::{Cause, Result};
 use serde_json::{Value, json};
 
+use crate::aws::document::items;
 use crate::traits::Trust;
 
 const SUBJECT: &str = "system:serviceaccount:";
@@ -66,22 +67,6 @@ pub fn document(request: &CredentialsRequest, trust: Trust<'_>, present: &Value)
     }
 }
 
-/// IAM may give a trust policy back with a list in another order, and with a list of one as a bare value.
-pub fn is_same(one: &Value, other: &Value) -> bool {
-    match (one, other) {
-        (Value::Object(one), Value::Object(other)) => {
-            one.len() == other.len()
-                && one.iter().all(|(key, value)| other.get(key).is_some_and(|it| is_same(value, it)))
-        }
-        (Value::Array(_), _) | (_, Value::Array(_)) => is_within(one, other) && is_within(other, one),
-        _ => one == other,
-    }
-}
-
-fn is_within(some: &Value, all: &Value) -> bool {
-    items(some).iter().all(|item| items(all).iter().any(|it| is_same(item, it)))
-}
-
 /// Whether the policy lets in some token of one of these providers.
 pub fn accepts_any(policy: &Value, providers: &[String]) -> bool {
     let mut named = allowing(policy).flat_map(|statement| items(&statement["Principal"]["Federated"]));
@@ -97,13 +82,6 @@ fn subjects_in(policy: &Value) -> Vec<&str> {
 
 fn allowing(policy: &Value) -> impl Iterator<Item = &Value> {
     items(&policy["Statement"]).iter().filter(|statement| statement["Effect"] == "Allow")
-}
-
-fn items(value: &Value) -> &[Value] {
-    match value {
-        Value::Array(items) => items,
-        one => std::slice::from_ref(one),
-    }
 }
 
 #[cfg(test)]
@@ -149,20 +127,5 @@ mod tests {
         assert!(policy(&[], &[PROVIDER], "sts", &[]).is_err());
         assert!(policy(&["web"], &[], "sts", &[]).is_err());
         assert!(policy(&["web"], &[PROVIDER], "${aws:userid}", &[]).is_err());
-    }
-
-    #[test]
-    fn another_spelling_of_a_policy_is_no_drift_and_another_meaning_is() {
-        let ours = json!({"Statement": [{"aud": ["a"], "sub": ["b", "c"]}]});
-        assert!(is_same(&ours, &json!({"Statement": {"sub": ["c", "b"], "aud": "a"}})));
-        for statements in [
-            json!([{"sub": ["b", "c"]}]),
-            json!([{"aud": "a", "sub": "b"}]),
-            json!([{"aud": "a", "sub": ["b", "c", "d"]}]),
-            json!([{"aud": "a", "sub": ["b", "c"]}, {"aud": "a"}]),
-            json!([]),
-        ] {
-            assert!(!is_same(&ours, &json!({"Statement": statements})), "{statements}");
-        }
     }
 }
