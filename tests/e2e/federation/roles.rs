@@ -24,6 +24,72 @@ async fn a_request_has_one_role_that_grants_what_it_asks_and_is_no_one_elses() {
     drift_is_repaired_and_an_orphan_is_reported(&rig, controller).await;
 }
 
+#[tokio::test]
+async fn a_boundary_follows_the_policy_and_is_put_back_but_a_later_one_of_the_root_is_for_new_roles() {
+    let (rig, controller) = start(&[]).await;
+    let (rig, aws) = (&rig, &rig.cloud);
+    let all = [allow(&["*"])];
+    let (of_root, wide, narrow) = (
+        aws.create_policy("of-root", &all).await,
+        aws.create_policy("wide", &all).await,
+        aws.create_policy("narrow", &[allow(&["s3:Get*"])]).await,
+    );
+    rig.federate("earlier").await;
+    controller.stop(Signal::TERM).await;
+
+    let root = aws.owner(&rig.root).await.unwrap().name;
+    aws.admin("iam:PutUserPermissionsBoundary", &[("UserName", &root), ("PermissionsBoundary", &of_root)])
+        .await;
+    rig.namespace("team").await;
+    demand(rig, &wide).await;
+    let controller = rig.publisher().lead().await;
+    let tenant = "team/reader";
+    rig.federated(tenant).spec("providerSpec", provider_spec(&["s3:GetObject"])).apply(rig).await;
+    rig.federated("stripped").apply(rig).await;
+    rig.federated("swapped").apply(rig).await;
+    has_boundary(rig, tenant, &wide).await;
+    demand(rig, &narrow).await;
+    let of_tenant = has_boundary(rig, tenant, &narrow).await;
+    let stripped = has_boundary(rig, "stripped", &of_root).await;
+    let swapped = has_boundary(rig, "swapped", &of_root).await;
+    controller.stop(Signal::TERM).await;
+
+    for role in [&of_tenant, &stripped] {
+        aws.admin("iam:DeleteRolePermissionsBoundary", &[("RoleName", &role.name)]).await;
+    }
+    let params = [("RoleName", swapped.name.as_str()), ("PermissionsBoundary", wide.as_str())];
+    aws.admin("iam:PutRolePermissionsBoundary", &params).await;
+    let _controller = rig.publisher().lead().await;
+    for (request, boundary) in [(tenant, &narrow), ("stripped", &of_root), ("swapped", &of_root)] {
+        has_boundary(rig, request, boundary).await;
+    }
+    rig.quiet().await;
+    assert_eq!(rig.has_role("earlier").await.boundary, None);
+}
+
+/// Has a CredentialsPolicy demand this boundary in namespace `team`.
+async fn demand(rig: &Rig, boundary: &str) {
+    rig.apply(json!({
+        "apiVersion": "keyturn.dev/v1alpha1", "kind": "CredentialsPolicy", "metadata": {"name": "teams"},
+        "spec": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "team"}},
+            "aws": {"actions": ["s3:Get*"], "resources": ["*"], "permissionsBoundary": boundary},
+        },
+    }))
+    .await;
+}
+
+async fn has_boundary(rig: &Rig, request: &str, boundary: &str) -> Role {
+    eventually(&format!("the role of {request} has boundary {boundary}, and its request knows"), || async {
+        let role = rig.check_federated(request).await?;
+        ensure!(role.boundary.as_deref() == Some(boundary), "{role:?}");
+        let stored = rig.get(REQUEST, request).await?;
+        ensure!(stored["status"]["providerStatus"]["roleBoundary"] == boundary, "{stored}");
+        Ok(role)
+    })
+    .await
+}
+
 fn name_for(secret: &str) -> String {
     format!("{CLUSTER_NAME}-app-{secret}")
 }

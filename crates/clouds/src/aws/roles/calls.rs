@@ -76,9 +76,10 @@ impl RoleCalls<'_> {
         let create = create
             .assume_role_policy_document(trust)
             .set_tags(sdk_tags(tags))
-            .set_permissions_boundary(boundary);
+            .set_permissions_boundary(boundary.clone());
         let created = send!(self.iam.calls, "iam:CreateRole", create.clone()).unless(Cause::AlreadyExists);
-        Ok(created.map_err(|failure| trust_refused(failure, trust))?.and_then(|answer| answer.role).map(read))
+        let role = created.map_err(|failure| trust_refused(failure, trust))?.and_then(|answer| answer.role);
+        Ok(role.map(|role| Found { boundary, ..read(role) }))
     }
 
     /// IAM's servers learn of a new role one by one.
@@ -93,12 +94,12 @@ impl RoleCalls<'_> {
     }
 
     pub async fn set_boundary(&self, arn: &str) -> Result<()> {
-        let put = call!(
+        call!(
             self,
             "iam:PutRolePermissionsBoundary",
             put_role_permissions_boundary().permissions_boundary(arn)
-        );
-        put.map(drop).map_err(|failure| entity::boundary_refused(failure, arn))
+        )
+        .map(drop)
     }
 
     pub async fn tag(&self, tags: &Tags) -> Result<()> {

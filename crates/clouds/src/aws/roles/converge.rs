@@ -12,13 +12,15 @@ use super::marks::{self, Found, Standing};
 use super::names::{self, Names};
 use super::trust;
 use crate::aws::context::Aws;
-use crate::aws::{document, tags};
+use crate::aws::{document, entity, tags};
 use crate::traits::{Converged, Identity, Role, Trust};
 
 /// In `providerStatus`: the role's name.
 pub const NAME_FIELD: &str = "role";
 /// In `providerStatus`: what [`tags::to_note`] gave. A request can have a user too, with tags of another time.
 const TAGS_FIELD: &str = "roleTags";
+/// In `providerStatus`: the permissions boundary that the role had when it was last in order.
+const BOUNDARY_FIELD: &str = "roleBoundary";
 
 /// One look at one name.
 pub struct Convergence<'a> {
@@ -67,7 +69,7 @@ impl<'a> Convergence<'a> {
             }
             found = Some(self.calls.get().await?.ok_or_else(|| self.calls.unseen())?);
         }
-        let Some(role) = found else { return Ok(Converged::Elsewhere(self.names.first().to_owned())) };
+        let Some(mut role) = found else { return Ok(Converged::Elsewhere(self.names.first().to_owned())) };
         let standing = self.standing(&role);
         if let Some(next) = standing.next_name(name, &self.names) {
             return Ok(Converged::Elsewhere(next.to_owned()));
@@ -79,7 +81,7 @@ impl<'a> Convergence<'a> {
         if let Some(spelling) = names::in_arn(&role.arn).filter(|spelling| *spelling != name) {
             return Ok(Converged::Elsewhere(spelling.to_owned()));
         }
-        let is_changed = self.mend(&role).await?;
+        let is_changed = self.mend(&mut role).await?;
         Ok(self.in_order(role, is_changed))
     }
 
@@ -137,14 +139,18 @@ impl<'a> Convergence<'a> {
     }
 
     /// Returns whether that changed who may assume the role, or what it may do. Others' policies stay.
-    async fn mend(&self, role: &Found) -> Result<bool> {
+    async fn mend(&self, role: &mut Found) -> Result<bool> {
         let trust = trust::document(self.identity.request, self.trust, &role.trust)?;
         // First, so that no crash leaves a role changed that is not marked as ours.
         self.retag(role).await?;
         // Before the rest, which the CredentialsPolicy may admit only within it. One that none asks for any more stays.
-        let boundary = self.identity.boundary.filter(|arn| role.boundary.as_deref() != Some(*arn));
-        if let Some(arn) = boundary {
-            self.calls.set_boundary(arn).await?;
+        let boundary = self.missing_boundary(role).await?;
+        if let Some(arn) = &boundary {
+            self.calls.set_boundary(arn).await.map_err(|failure| match self.identity.boundary {
+                Some(_) => entity::boundary_refused(failure, arn),
+                None => failure.during(format!("cannot give the role its permissions boundary {arn} back")),
+            })?;
+            role.boundary = Some(arn.clone());
         }
         // Before the policy, so that a ServiceAccount that was taken off the list never gets the new rights.
         let has_trust = document::is_same(&trust, &role.trust);
@@ -158,6 +164,22 @@ impl<'a> Convergence<'a> {
             None => self.calls.delete_policy(self.identity.name).await?,
         }
         Ok(boundary.is_some() || !has_trust || !has_policy)
+    }
+
+    /// The CredentialsPolicy's, or else the root's if the role has lost it. A boundary that the root got later is
+    /// for new roles only, since it could refuse calls that running pods make.
+    async fn missing_boundary(&self, role: &Found) -> Result<Option<String>> {
+        let is_missing = |arn: &String| role.boundary.as_ref() != Some(arn);
+        if let Some(demanded) = self.identity.boundary {
+            return Ok(Some(demanded.to_owned()).filter(is_missing));
+        }
+        let Some(lost) = status_field(self.identity.request, BOUNDARY_FIELD).filter(is_missing) else {
+            return Ok(None);
+        };
+        // The admin may just have given the root and the role another one.
+        self.aws.callers.forget(&self.root.digest());
+        let caller = self.aws.caller(self.root).await.unless(Cause::Denied)?;
+        Ok(caller.and_then(|caller| caller.boundary.clone()).filter(|of_root| *of_root == lost))
     }
 
     async fn retag(&self, role: &Found) -> Result<()> {
@@ -174,6 +196,9 @@ impl<'a> Convergence<'a> {
         let mut status = json!({NAME_FIELD: self.identity.name, "roleARN": role.arn});
         if let Some(keys) = tags::to_note(&self.aws.cluster) {
             status[TAGS_FIELD] = json!(keys);
+        }
+        if let Some(arn) = &role.boundary {
+            status[BOUNDARY_FIELD] = json!(arn);
         }
         Converged::InOrder(Role { arn: role.arn, created: role.created, is_changed, status })
     }
