@@ -413,10 +413,10 @@ pub trait Roles: Send + Sync {
     /// It creates one only under a name that derives from the request, so nobody gains by forging the name.
     async fn converge(&self, root: &Data, identity: Identity<'_>, trust: Trust<'_>) -> Result<Converged>;
 
-    /// Whether there is a role of this name that carries the request's marks.
+    /// Whether there is a role of this name. One that lacks the request's marks is [`Cause::Taken`].
     async fn exists(&self, root: &Data, identity: Identity<'_>) -> Result<bool>;
 
-    /// Deletes the role. It is success if the request has none of this name: another owner's is left as it is.
+    /// Deletes the role. One that is gone is success; one that lacks the request's marks is [`Cause::Taken`].
     async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()>;
 
     /// Exchanges the token as the workload would.

@@ -21,6 +21,8 @@ async fn a_request_has_one_role_that_grants_what_it_asks_and_is_no_one_elses() {
     a_strangers_role_is_left_alone(&rig, &provider).await;
     ccoctls_role_is_adopted_only_when_asked(&rig, &provider).await;
     a_secret_leads_only_to_a_role_that_was_made_for_it(&rig, &provider).await;
+    an_adoption_that_the_root_is_denied_is_named_and_makes_no_other_role(&rig, &provider).await;
+    a_role_that_has_lost_its_marks_is_left_with_a_warning(&rig).await;
     drift_is_repaired_and_an_orphan_is_reported(&rig, controller).await;
 }
 
@@ -294,6 +296,39 @@ async fn a_secret_leads_only_to_a_role_that_was_made_for_it(rig: &Rig, provider:
         let left = rig.cloud.role(&before.name).await.ok();
         assert_eq!(left, (!is_adopted).then_some(before));
     }
+}
+
+async fn an_adoption_that_the_root_is_denied_is_named_and_makes_no_other_role(rig: &Rig, provider: &str) {
+    let request = "z".repeat(60);
+    let theirs = of_ccoctl(rig, CLUSTER_NAME, &request, provider).await;
+    let before = rig.cloud.roles().await;
+    let denial = rig.cloud.faults().on("GetRole").target(&theirs.name).error(403, "AccessDenied");
+    rig.federated(&request).annotation(ADOPT, "true").apply(rig).await;
+    not_ready(rig, &request, &format!("cannot adopt IAM role {}", theirs.name)).await;
+    assert_eq!(rig.cloud.roles().await, before);
+
+    rig.patch(REQUEST, &request, json!({"metadata": {"annotations": {ADOPT: null}}})).await;
+    assert_ne!(rig.has_role(&request).await.arn, theirs.arn);
+    denial.clear();
+    assert_eq!(rig.cloud.role(&theirs.name).await.unwrap(), theirs);
+}
+
+async fn a_role_that_has_lost_its_marks_is_left_with_a_warning(rig: &Rig) {
+    for (request, is_deleted) in [("unmarked", true), ("unwanted", false)] {
+        let name = rig.federate(request).await.name;
+        rig.quiet().await;
+        let params = [("RoleName", name.as_str()), ("TagKeys.member.1", "keyturn.dev/cluster")];
+        rig.cloud.admin("iam:UntagRole", &params).await;
+        let before = rig.cloud.role(&name).await.unwrap();
+        if is_deleted {
+            remove(rig, request).await;
+        } else {
+            rig.annotate(REQUEST, request, "keyturn.dev/mode", "mint").await;
+        }
+        event(rig, request, "Warning", &format!("left role {name} alone")).await;
+        assert_eq!(rig.cloud.role(&name).await.unwrap(), before);
+    }
+    remove(rig, "unwanted").await;
 }
 
 /// No watch tells of a change in the cloud, so these are found by the check at start.

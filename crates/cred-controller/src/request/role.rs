@@ -22,7 +22,7 @@ const ANY_ROLE: &str = "arn:aws:iam::000000000000:role/any";
 pub async fn apply(cx: &Context, view: &View, step: &RoleStep) -> Result<Effect> {
     let applied = match step {
         RoleStep::CheckConsumers => check_consumers(cx, view).await,
-        RoleStep::Find => find(view).await.map(|is_there| Effect::Answer(Answer::Is(is_there))),
+        RoleStep::Find => find(cx, view).await.map(|is_there| Effect::Answer(Answer::Is(is_there))),
         RoleStep::Grant(formers) => grant(cx, view, formers).await,
         RoleStep::Try => try_out(cx, view).await.map(|()| Effect::Answer(Answer::Done)),
         RoleStep::TakeOver => Ok(Effect::Answer(Answer::Done)),
@@ -88,10 +88,19 @@ fn was_never_made(view: &View, failure: &Failure) -> bool {
     failure.cause == Cause::Invalid || failure.cause == Cause::Denied && !is_recorded && !is_published
 }
 
-async fn find(view: &View) -> Result<bool> {
+/// Silent unless the request had that role, since a stranger's role under a name that was only tried is no loss.
+fn leave(cx: &Context, view: &View, name: &str, failure: &Failure) {
+    let recorded = view.platform.roles().and_then(|roles| roles.recorded_name(&view.request));
+    if recorded.as_deref() == Some(name) {
+        announce::warn(cx, &view.request, "IdentityKept", format!("left role {name} alone: {failure}"));
+    }
+}
+
+async fn find(cx: &Context, view: &View) -> Result<bool> {
     for name in names(view) {
         match view.roles()?.exists(&view.root()?.data, identity(view, &name)).await {
             Ok(false) => {}
+            Err(failure) if failure.cause == Cause::Taken => leave(cx, view, &name, &failure),
             Err(failure) if was_never_made(view, &failure) => {}
             found => return found,
         }
@@ -105,6 +114,7 @@ pub async fn remove(cx: &Context, view: &View) -> Result<()> {
     }
     for name in names(view) {
         match view.roles()?.remove(&view.root()?.data, identity(view, &name)).await {
+            Err(failure) if failure.cause == Cause::Taken => leave(cx, view, &name, &failure),
             Err(failure) if was_never_made(view, &failure) => {
                 let note = format!("left role {name} alone, if there is one: {failure}");
                 announce::warn(cx, &view.request, "IdentityKept", note);

@@ -73,9 +73,15 @@ impl Roles for Aws {
             return Ok(false);
         }
         let calls = RoleCalls { iam: self.iam(root)?, name: identity.name };
-        let role = calls.get().await?;
-        Ok(role
-            .is_some_and(|role| Standing::of(&role, &self.cluster, identity.request, &[]) == Standing::Ours))
+        let Some(role) = calls.get().await? else { return Ok(false) };
+        match Standing::of(&role, &self.cluster, identity.request, &[]) {
+            Standing::Ours => Ok(true),
+            _ => Err(Cause::Taken.because(format!(
+                "its tags {} and {} do not name this request; delete it by hand if nobody else has taken it over",
+                tags::CLUSTER,
+                tags::REQUEST
+            ))),
+        }
     }
 
     async fn remove(&self, root: &Data, identity: Identity<'_>) -> Result<()> {
@@ -101,7 +107,7 @@ impl Roles for Aws {
         let prefix = names::stem(&self.cluster.infrastructure.infrastructure_name);
         let (iam, mut marker, mut found) = (self.iam(root)?, None::<String>, BTreeMap::new());
         loop {
-            let list = iam.client.list_roles().set_marker(marker);
+            let list = iam.client.list_roles().max_items(1000).set_marker(marker);
             let page = send!(iam.calls, "iam:ListRoles", list.clone())?;
             for listed in page.roles() {
                 let name = listed.role_name();
