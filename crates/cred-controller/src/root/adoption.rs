@@ -27,8 +27,13 @@ pub struct Move {
 impl Move {
     pub fn new(cloud: &Cloud, objects: &Objects, from: String, to: String) -> Self {
         let minter = cloud.platform.minter().filter(|minter| !minter.reaches_other_accounts());
-        let requests = objects.requests.values().into_iter();
-        let identities = requests.filter_map(|it| Some((minter?.recorded_name(&it)?, it))).collect();
+        let mut identities = Vec::new();
+        for request in objects.requests.values() {
+            let with_keys = minter.and_then(|minter| minter.recorded_name(&request));
+            let role = cloud.platform.roles().and_then(|roles| roles.recorded_name(&request));
+            let names = with_keys.into_iter().chain(role.map(|name| format!("role/{name}")));
+            identities.extend(names.map(|name| (name, request.clone())));
+        }
         Self { from, to, identities }
     }
 
@@ -41,7 +46,7 @@ impl Move {
         match text::some_of(identities.iter().map(|(name, _)| name), MOST_NAMED) {
             names if names.is_empty() => note,
             names => {
-                format!("{note}. Then also delete these identities, which keep their keys in {from}: {names}")
+                format!("{note}. Then also delete these identities, which still work in {from}: {names}")
             }
         }
     }
@@ -53,7 +58,7 @@ impl Move {
         }
         for (name, request) in &self.identities {
             let note = format!(
-                "cloud identity {name} is left behind in {}, with its keys; delete it there once nothing uses them",
+                "cloud identity {name} is left behind in {}, and still works; delete it there once nothing uses it",
                 self.from
             );
             tracing::warn!(request = %request.metadata.key(), "{note}");
