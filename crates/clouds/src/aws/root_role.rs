@@ -124,7 +124,10 @@ mod tests {
     }
 
     fn file(more: &str) -> Data {
-        let text = format!("[default]\nrole_arn = {ARN}\nweb_identity_token_file = /token\n{more}");
+        saved(format!("[default]\nrole_arn = {ARN}\nweb_identity_token_file = /token\n{more}"))
+    }
+
+    fn saved(text: String) -> Data {
         data(&[(CREDENTIALS, &text)])
     }
 
@@ -140,6 +143,11 @@ mod tests {
             ]),
             file("# aws_access_key_id = AKIA1"),
             forms::with_role(ARN, "/token").unwrap(),
+            saved(format!(
+                "\u{feff}[profile ops]\r\nrole_arn=\"{ARN}\"\r\nweb_identity_token_file='/token'\r\n"
+            )),
+            saved(format!("[default]\nrole_arn: {ARN}\nweb_identity_token_file: /token # projected")),
+            saved(format!("export AWS_ROLE_ARN={ARN}\nexport AWS_WEB_IDENTITY_TOKEN_FILE=/token")),
         ] {
             assert_eq!(RootRole::with_unused(&root), Ok(Some((role.clone(), Vec::new()))));
             assert!(is_role_root(&root));

@@ -12,7 +12,7 @@ pub fn is_role_root(root: &Data) -> bool {
     let keys: Vec<&str> = root.iter().map(|(key, _)| key).collect();
     let file = keys.iter().find(|key| key.eq_ignore_ascii_case(CREDENTIALS)).and_then(|key| root.text(key));
     let file = file.unwrap_or_default();
-    let settings = file.lines().filter_map(|line| line.split_once('='));
+    let settings = file.lines().filter_map(|line| line.split_once(['=', ':']));
     let settings = settings.map(|(name, _)| name.trim().trim_start_matches("export ").trim());
     let names: Vec<&str> = keys.into_iter().filter(|key| root.text(key).is_some()).chain(settings).collect();
     let has = |wanted: &str| names.iter().any(|name| name.eq_ignore_ascii_case(wanted));
