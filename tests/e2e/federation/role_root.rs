@@ -1,5 +1,6 @@
 //! A root that is a role, with only the policies of `examples/aws`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -52,6 +53,36 @@ async fn root_says(rig: &Rig, text: &str) {
         Ok(())
     })
     .await;
+}
+
+/// The IAM calls that these files of the AWS platform make, each of which is named in a string.
+fn calls_in(files: &[&str]) -> BTreeSet<String> {
+    let mut calls = BTreeSet::new();
+    for file in files {
+        let code = std::fs::read_to_string(paths::repo().join("crates/clouds/src/aws").join(file)).unwrap();
+        let names = code.split("\"iam:").skip(1).filter_map(|rest| rest.split(['"', ' ']).next());
+        calls.extend(names.map(|name| format!("iam:{name}")));
+    }
+    calls
+}
+
+#[test]
+fn the_example_policies_allow_each_call_that_is_made_and_no_other() {
+    // Tags in a creating call need a permission of their own, and a root that is a role reads its own boundary.
+    for (policy, files, implied) in [
+        (
+            "federate",
+            &["roles/calls.rs", "roles/mod.rs", "issuer/provider.rs"][..],
+            "iam:TagOpenIDConnectProvider",
+        ),
+        ("mint", &["users.rs", "unclaimed.rs"][..], "iam:GetRole"),
+    ] {
+        let mut needed = calls_in(files);
+        needed.insert(implied.to_owned());
+        let actions = |it: Value| serde_json::from_value::<Vec<String>>(it["Action"].clone()).unwrap();
+        let allowed: BTreeSet<String> = statements(policy).into_iter().flat_map(actions).collect();
+        assert_eq!(allowed, needed, "{policy}");
+    }
 }
 
 #[tokio::test]
@@ -167,6 +198,9 @@ async fn a_cluster_with_no_key_keeps_roles_and_comes_through_a_change_of_the_sig
     .await;
     rig.cloud.assume_role(role, &token_of(&root)).await.expect("the new token gives a session");
 
+    let profile = ("InstanceProfileName", "theirs");
+    rig.cloud.admin("iam:CreateInstanceProfile", &[profile]).await;
+    rig.cloud.admin("iam:AddRoleToInstanceProfile", &[profile, ("RoleName", &second.name)]).await;
     rig.delete(REQUEST, "second").await;
     role_gone(&rig, &second.name).await;
     rig.check_federated("first").await.expect("the role from the time of the key is still served");
