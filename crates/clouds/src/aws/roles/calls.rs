@@ -8,6 +8,7 @@ use keyturn_rules::failure::{Cause, Failure, Result, Tolerate};
 
 use super::marks::Found;
 use crate::aws::context::Iam;
+use crate::aws::document;
 use crate::aws::entity::{self, gone, sdk_tags};
 use crate::aws::send::{list, send};
 use crate::aws::tags::Tags;
@@ -38,7 +39,7 @@ macro_rules! list_of {
 fn read(role: Role) -> Found {
     Found {
         created: Timestamp::from_second(role.create_date.secs()).ok(),
-        trust: role.assume_role_policy_document().and_then(entity::read_document).unwrap_or_default(),
+        trust: role.assume_role_policy_document().and_then(document::read).unwrap_or_default(),
         tags: entity::tags_in(role.tags()),
         boundary: role.permissions_boundary.and_then(|boundary| boundary.permissions_boundary_arn),
         description: role.description.unwrap_or_default(),
@@ -75,9 +76,10 @@ impl RoleCalls<'_> {
         let create = create
             .assume_role_policy_document(trust)
             .set_tags(sdk_tags(tags))
-            .set_permissions_boundary(boundary);
+            .set_permissions_boundary(boundary.clone());
         let created = send!(self.iam.calls, "iam:CreateRole", create.clone()).unless(Cause::AlreadyExists);
-        Ok(created.map_err(|failure| trust_refused(failure, trust))?.and_then(|answer| answer.role).map(read))
+        let role = created.map_err(|failure| trust_refused(failure, trust))?.and_then(|answer| answer.role);
+        Ok(role.map(|role| Found { boundary, ..read(role) }))
     }
 
     /// IAM's servers learn of a new role one by one.
@@ -92,12 +94,12 @@ impl RoleCalls<'_> {
     }
 
     pub async fn set_boundary(&self, arn: &str) -> Result<()> {
-        let put = call!(
+        call!(
             self,
             "iam:PutRolePermissionsBoundary",
             put_role_permissions_boundary().permissions_boundary(arn)
-        );
-        put.map(drop).map_err(|failure| entity::boundary_refused(failure, arn))
+        )
+        .map(drop)
     }
 
     pub async fn tag(&self, tags: &Tags) -> Result<()> {
@@ -112,7 +114,7 @@ impl RoleCalls<'_> {
     pub async fn has_policy(&self, document: Option<&str>) -> Result<bool> {
         let answer = call!(self, "iam:GetRolePolicy", get_role_policy().policy_name(self.name));
         Ok(match (answer.unless(Cause::NotFound)?, document) {
-            (Some(stored), Some(document)) => entity::is_document(&stored.policy_document, document),
+            (Some(stored), Some(document)) => document::is_stored_as(document, &stored.policy_document),
             (stored, document) => stored.is_none() && document.is_none(),
         })
     }
