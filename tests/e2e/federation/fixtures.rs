@@ -5,7 +5,6 @@ use testbed::{Aws, Controller, REQUEST, condition, eventually};
 
 pub type Rig = testbed::Rig<Aws>;
 
-pub const ROOT: &str = "kube-system/aws-creds";
 pub const FAILURE: &str = "CredentialsProvisionFailure";
 
 /// A cluster whose issuer is [`BUCKET`], and a leader that publishes it.

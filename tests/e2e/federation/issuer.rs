@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use testbed::aws::bucket_url;
 use testbed::issuer::key_id;
 use testbed::server::{hang_up, head_of, send_on};
-use testbed::{Aws, CLUSTER_NAME, Ca, Cluster, Controller, HOME, Server, Signal, eventually};
+use testbed::{Aws, CLUSTER_NAME, Ca, Cloud, Cluster, Controller, HOME, Server, Signal, eventually};
 
 use crate::fixtures::{AUDIENCE, BUCKET, Rig, not_ready};
 
