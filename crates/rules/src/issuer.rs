@@ -18,11 +18,19 @@ pub struct Record {
     /// The current one is first.
     pub providers: Vec<Provider>,
     pub keys: Vec<SigningKey>,
+    /// Where Keyturn keeps the key set. A key there that is not among `keys` is a stranger's.
+    pub published: Option<Publication>,
     /// The API servers that name no key, each with the cause. Nothing is withdrawn while there is one.
     pub silent: Vec<String>,
     pub fault: Option<Fault>,
     /// Nothing asks for the issuer any more, so it is not looked at.
     pub idle: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    pub bucket: String,
+    pub url: String,
 }
 
 /// An issuer's URL, and what stands for it in the cloud. It is written down before the provider is made.

@@ -183,6 +183,51 @@ async fn a_key_leaves_only_when_every_api_server_has_answered_without_it() {
 }
 
 #[tokio::test]
+async fn a_planted_key_is_removed_with_a_warning_and_the_clusters_own_is_recorded_before_it_is_published() {
+    let rig = Rig::federating().await;
+    let front = Front::start(rig.cluster.ca(), Some(rig.url())).await;
+    let record = format!("{HOME}/keyturn-issuer");
+    let put = async |ids: &[&str]| {
+        rig.cloud.s3("PUT", &format!("/{BUCKET}/keys.json"), &key_set(ids).to_string()).await
+    };
+    let recorded = async |text: &str| {
+        eventually(&format!("the record has {text}"), || async {
+            ensure!(rig.secret(&record).await?["record.json"].contains(text), "it has not");
+            Ok(())
+        })
+        .await
+    };
+    front.set(KEYS, key_set(&["own"]));
+    let publisher = rig.publisher().via(&front.server.url());
+    let _controller = publisher.args([OFTEN, "--root-check-every=1s"]).lead().await;
+    published(&rig, &["own"]).await;
+
+    put(&["own", "planted"]).await;
+    published(&rig, &["own"]).await;
+    eventually("a Warning Event names the key", || async {
+        let events = rig.events("Secret", &record).await?;
+        let tells = |it: &Value| it["type"] == "Warning" && it["message"].to_string().contains("planted");
+        ensure!(events.iter().any(tells), "{events:?}");
+        Ok(())
+    })
+    .await;
+
+    // While Keyturn does not keep the issuer, the keys are the admin's to publish.
+    rig.set_mode("Manual").await;
+    recorded(r#""idle":true"#).await;
+    put(&["own", "by-hand"]).await;
+    rig.set_mode("").await;
+    recorded("by-hand").await;
+    recorded(r#""idle":false"#).await;
+    published(&rig, &["own", "by-hand"]).await;
+
+    let unanswered = rig.cloud.faults().on("PutObject").hang();
+    front.set(KEYS, key_set(&["own", "successor"]));
+    unanswered.hit(1).await;
+    assert!(rig.secret(&record).await.unwrap()["record.json"].contains("successor"));
+}
+
+#[tokio::test]
 async fn an_unusable_issuer_and_another_owners_bucket_are_refused_with_the_cause() {
     let rig = Rig::federating().await;
     let front = Front::start(rig.cluster.ca(), Some(rig.url())).await;

@@ -113,7 +113,8 @@ impl Keeper<'_> {
     async fn rest(&self, setup: &Setup) -> Result<()> {
         let mut stored = Stored::read(self.shell, &setup.settings.cluster.uid).await?;
         let mut idle = Record { idle: stored.secret.is_some(), fault: None, ..stored.record.clone() };
-        // Nobody sees what is served from now on.
+        // Nobody sees what is served from now on, and the admin may publish keys by hand.
+        idle.published = None;
         idle.keys.iter_mut().for_each(|key| key.unserved_since = None);
         idle.providers.iter_mut().for_each(|provider| provider.unserved_since = None);
         stored.write(&idle).await

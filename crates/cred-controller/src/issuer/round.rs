@@ -8,7 +8,7 @@ use keyturn_common::backoff::{Backoff, jitter};
 use keyturn_common::shell::Shell;
 use keyturn_common::text;
 use keyturn_rules::failure::{Cause, Failure, Result};
-use keyturn_rules::issuer::{Jwk, Record};
+use keyturn_rules::issuer::{Jwk, Publication, Record};
 use keyturn_rules::secret::Data;
 use kube::Resource;
 use tokio::time::Instant;
@@ -37,6 +37,10 @@ impl Goal {
         let providers = record.providers.iter().map(|it| (it.url.clone(), it.arn.clone())).collect();
         Self { keys: record.jwks(), providers }
     }
+}
+
+fn publication(site: Site<'_>) -> Option<Publication> {
+    site.bucket.map(|bucket| Publication { bucket: bucket.to_owned(), url: site.url.to_owned() })
 }
 
 /// The last comparison with the cloud.
@@ -134,13 +138,54 @@ impl<'a> Rounds<'a> {
                     stored.write(next).await?;
                 }
                 let site = Site { url: &url, bucket: options.oidc_bucket() };
-                let outcome = self.converge(issuers, &root.data, site, next, answers, now).await;
+                let proof = (next.published != publication(site)).then(|| next.jwks());
+                let outcome = async {
+                    let found = issuers.open_site(&root.data, site, proof.as_deref()).await?;
+                    self.take_stock(found, site, stored, next, answers, now).await?;
+                    self.converge(issuers, &root.data, site, next, answers, now).await
+                }
+                .await;
                 self.note(if outcome.is_ok() { Goal::of(next) } else { goal }, means, outcome.clone());
                 outcome?;
             }
         }
         // The tokens of an API server that still has an unusable issuer are refused.
         answers.urls().filter(|url| next.providers.iter().all(|it| it.url != *url)).try_for_each(check)
+    }
+
+    /// Judges the keys in the bucket, and writes down all that are to be published. A key that a crash left in the
+    /// bucket and not in the record would count as a stranger's.
+    async fn take_stock(
+        &self,
+        found: Vec<Jwk>,
+        site: Site<'_>,
+        stored: &mut Stored,
+        next: &mut Record,
+        answers: &Answers,
+        now: Timestamp,
+    ) -> Result<()> {
+        let unknown = rule::adopt(next, publication(site), found, answers, now);
+        let named = |ids: &[String]| text::some_of(ids.iter().map(|id| text::quoted(id)), 5);
+        if !unknown.adopted.is_empty() {
+            let keys = named(&unknown.adopted);
+            tracing::warn!(
+                keys,
+                "the bucket has keys that no API server serves; they stay for --oidc-key-retention"
+            );
+        }
+        if !unknown.refused.is_empty() {
+            let note = format!(
+                "removing keys that are not the cluster's from bucket {}: {}. Whoever put them there could assume \
+                 every role; find out who did, and revoke the roles' sessions",
+                site.bucket.unwrap_or_default(),
+                named(&unknown.refused)
+            );
+            self.warn(stored, "UnknownSigningKey", note);
+        }
+        // The rest of the record would tell the requests that the issuer is in order.
+        let stock =
+            Record { keys: next.keys.clone(), published: next.published.clone(), ..stored.record.clone() };
+        stored.write(&stock).await
     }
 
     async fn converge(
@@ -152,17 +197,7 @@ impl<'a> Rounds<'a> {
         answers: &Answers,
         now: Timestamp,
     ) -> Result<()> {
-        let proof = next.providers.first().is_none_or(|it| it.arn.is_none()).then(|| next.jwks());
-        let found = issuers.open_site(root, site, proof.as_deref()).await?;
-        let adopted = rule::adopt(next, found, answers, now);
-        if !adopted.is_empty() {
-            let keys = text::some_of(adopted.iter().map(|id| text::quoted(id)), 5);
-            tracing::warn!(
-                keys,
-                "the bucket has keys that no API server serves; they stay for --oidc-key-retention"
-            );
-        }
-        // A key stays in the record until it has left the bucket, or it would be found there as a new one.
+        // A key stays in the record until it has left the bucket, or it would be found there as an unknown one.
         let mut expired = next.clone();
         let former = rule::expire(&mut expired, now, self.options.oidc_key_retention);
         issuers.publish_keys(root, site, &expired.jwks()).await?;
@@ -200,13 +235,17 @@ impl<'a> Rounds<'a> {
         self.last = Some(Attempt { goal, means, outcome, again_at });
     }
 
+    fn warn(&self, stored: &Stored, reason: &'static str, note: String) {
+        tracing::warn!("{note}");
+        if let Some(secret) = &stored.secret {
+            self.shell.events.warning(secret.object_ref(&()), reason, note);
+        }
+    }
+
     /// Tells what has changed, in the log and in Events on the record's Secret.
     fn announce(&self, stored: &Stored, before: &Record) {
         let (Some(secret), after) = (&stored.secret, &stored.record) else { return };
-        let warn = |reason, note: String| {
-            tracing::warn!("{note}");
-            self.shell.events.warning(secret.object_ref(&()), reason, note);
-        };
+        let warn = |reason: &'static str, note: String| self.warn(stored, reason, note);
         if !after.silent.is_empty() && after.silent != before.silent {
             warn(
                 "ApiServerSilent",

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keyturn_common::duration;
 use keyturn_rules::failure::{Cause, Result};
-use keyturn_rules::issuer::{Fault, Jwk, Provider, Record, SigningKey};
+use keyturn_rules::issuer::{Fault, Jwk, Provider, Publication, Record, SigningKey};
 
 /// STS reads no more of a key set.
 const MOST_KEYS: usize = 100;
@@ -82,16 +82,39 @@ pub fn choose(record: &mut Record, answers: &Answers, check: impl Fn(&str) -> Re
     Ok(url.to_owned())
 }
 
-/// Takes in the keys that were found published, and returns the ids of those that were not known.
-pub fn adopt(record: &mut Record, found: Vec<Jwk>, answers: &Answers, now: Timestamp) -> Vec<String> {
-    let mut adopted = Vec::new();
+/// The ids of the keys that were found published, and were not known.
+#[derive(Debug, Default, PartialEq)]
+pub struct Unknown {
+    pub adopted: Vec<String>,
+    pub refused: Vec<String>,
+}
+
+/// Takes in the keys that were found at first contact with a place, since they may have signed tokens. Later it takes
+/// in none: whoever has put one there could assume every role.
+pub fn adopt(
+    record: &mut Record,
+    place: Option<Publication>,
+    found: Vec<Jwk>,
+    answers: &Answers,
+    now: Timestamp,
+) -> Unknown {
+    let is_first_contact = record.published != place;
+    record.published = place;
+    let mut unknown = Unknown::default();
     for jwk in found {
-        if record.keys.len() < MOST_KEYS && record.keys.iter().all(|key| key.jwk.id() != jwk.id()) {
-            adopted.push(jwk.id().to_owned());
+        if record.keys.iter().any(|key| key.jwk.is_same_as(&jwk)) {
+            continue;
+        }
+        let has_room =
+            record.keys.len() < MOST_KEYS && record.keys.iter().all(|key| key.jwk.id() != jwk.id());
+        if is_first_contact && has_room {
+            unknown.adopted.push(jwk.id().to_owned());
             record.keys.push(SigningKey { jwk, unserved_since: answers.absent_from(now) });
+        } else {
+            unknown.refused.push(jwk.id().to_owned());
         }
     }
-    adopted
+    unknown
 }
 
 /// Withdraws what no valid token can need. Returns the URLs of the providers to delete, which stay in the record
@@ -154,6 +177,10 @@ mod tests {
         Answers(servers.into_iter().map(answer).collect())
     }
 
+    fn place(bucket: &str, url: &str) -> Option<Publication> {
+        Some(Publication { bucket: bucket.to_owned(), url: url.to_owned() })
+    }
+
     fn ids(record: &Record) -> String {
         record.keys.iter().map(|key| key.jwk.id()).collect()
     }
@@ -187,12 +214,31 @@ mod tests {
     fn a_key_that_is_found_published_gets_the_retention_time_and_displaces_no_served_one() {
         let (mut record, first) = (Record::default(), answers([("u", "a")]));
         observe(&mut record, &first, at(0));
-        assert_eq!(adopt(&mut record, keys("abc", "other"), &first, at(0)), ["b", "c"]);
+        assert_eq!(
+            adopt(&mut record, place("b", "u"), keys("abc", "other"), &first, at(0)).adopted,
+            ["b", "c"]
+        );
         observe(&mut record, &answers([("u", "ab")]), at(2));
         expire(&mut record, at(2), RETENTION);
         assert_eq!(ids(&record), "acb");
         expire(&mut record, at(3), RETENTION);
         assert_eq!(record.jwks(), keys("ab", "n"));
+    }
+
+    #[test]
+    fn an_unknown_key_is_adopted_only_at_first_contact_with_a_bucket_and_an_issuer() {
+        let (mut record, served) = (Record::default(), answers([("u", "a")]));
+        observe(&mut record, &served, at(0));
+        let mut find = |bucket: &str, url: &str, found: Vec<Jwk>| {
+            let unknown = adopt(&mut record, place(bucket, url), found, &served, at(0));
+            format!("+{} -{}", unknown.adopted.concat(), unknown.refused.concat())
+        };
+        assert_eq!(find("one", "u", keys("ab", "n")), "+b -");
+        assert_eq!(find("one", "u", keys("abc", "n")), "+ -c");
+        assert_eq!(find("one", "u", keys("a", "forged")), "+ -a");
+        assert_eq!(find("two", "u", keys("d", "n")), "+d -");
+        assert_eq!(find("two", "v", keys("e", "n")), "+e -");
+        assert_eq!(record.jwks(), keys("abde", "n"));
     }
 
     #[test]

@@ -39,6 +39,7 @@ mod tests {
             "v": 1, "cluster": "c", "bucket": "b", "silent": ["s"], "idle": true,
             "providers": [{"url": "https://u", "arn": "a", "unservedSince": time}],
             "keys": [{"jwk": {"kid": "k"}, "unservedSince": time}],
+            "published": {"bucket": "b", "url": "https://u"},
             "fault": {"message": "m", "since": time},
         });
         assert_eq!(text(&open(&stored).unwrap()).parse::<Value>().unwrap(), stored);

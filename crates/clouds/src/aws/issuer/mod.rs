@@ -47,6 +47,8 @@ impl Issuers for Aws {
                 s3.bucket, place.folder
             ))
         };
+        // Where we have published before, this document may be a stranger's edit, which must not stop its own repair.
+        let discovery = if proof.is_some() { discovery } else { Value::Null };
         let named = discovery["issuer"].as_str().filter(|_| !is_marked);
         if let Some(other) = named.filter(|named| *named != site.url) {
             return Err(taken(format!("issuer {}", text::quoted(other))));
