@@ -246,7 +246,8 @@ async fn an_unusable_issuer_and_another_owners_bucket_are_refused_with_the_cause
         front.set(DISCOVERY, json!({"issuer": issuer}));
         let ready = not_ready(&rig, "app", cause).await;
         let flag = format!("--service-account-issuer={}", bucket_url(BUCKET));
-        assert!(ready["message"].as_str().unwrap().contains(&flag), "{ready}");
+        let message = ready["message"].as_str().unwrap();
+        assert!(message.contains(&flag) && message.contains("docs/guides/no-keys.md"), "{ready}");
     }
     controller.stop(Signal::TERM).await;
 

@@ -148,12 +148,11 @@ impl Aws {
     fn unusable(&self, site: Site<'_>, flaw: &str) -> Failure {
         let region = self.s3_endpoint.as_ref().map_or("REGION", |endpoint| endpoint.region.as_str());
         let url = address::of_bucket(site.bucket.unwrap_or("BUCKET"), "s3", region);
-        let ours = if site.bucket.is_some() { "" } else { ", and give Keyturn --oidc-bucket=BUCKET" };
+        let ours = if site.bucket.is_some() { "" } else { ", and Keyturn needs --oidc-bucket=BUCKET" };
         Cause::Blocked.because(format!(
-            "the cluster's issuer {} {flaw}. To have it published, start each API server with \
-             --service-account-issuer={url} before its present --service-account-issuer and with \
-             --service-account-jwks-uri={url}/{KEYS} (on OpenShift, set spec.serviceAccountIssuer of \
-             Authentication cluster){ours}",
+            "the cluster's issuer {} {flaw}. To have it published, each API server needs one more \
+             --service-account-issuer={url}, and --service-account-jwks-uri={url}/{KEYS}{ours}. Follow \
+             docs/guides/no-keys.md, since the order of the steps matters and OpenShift differs",
             text::quoted(site.url)
         ))
     }
