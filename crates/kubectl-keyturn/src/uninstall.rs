@@ -78,7 +78,9 @@ async fn leave_openshift(
     let is_running = install.deployments.iter().any(|name| name == "cred-controller")
         || lease.is_some_and(|lease| lease.is_held_by_keyturn() && is_held(&lease, Timestamp::now()));
     let is_manual = matches!(install.mode, Some(Ok(Mode::Manual)));
-    if let Some(refusal) = refusal_on_openshift(options.delete_credentials, is_manual, is_running) {
+    let has_roles = requests.iter().any(|request| role_of(request).is_some());
+    if let Some(refusal) = refusal_on_openshift(options.delete_credentials, is_manual, is_running, has_roles)
+    {
         bail!(refusal);
     }
     let held = requests.iter().filter(|it| it.has_finalizer()).count();
@@ -107,10 +109,20 @@ async fn leave_openshift(
 }
 
 /// The Go operator's finalizer has the same name, and it needs that in every mode but Manual.
-fn refusal_on_openshift(deletes: bool, is_manual: bool, is_running: bool) -> Option<&'static str> {
+fn refusal_on_openshift(
+    deletes: bool,
+    is_manual: bool,
+    is_running: bool,
+    has_roles: bool,
+) -> Option<&'static str> {
     if deletes {
         Some(
             "the CRD and the requests are OpenShift's, which needs them and their credentials; use --keep-credentials",
+        )
+    } else if !is_manual && has_roles {
+        Some(
+            "some requests have roles, which cloud-credential-operator would replace with keys; set the mode to Manual \
+             before you hand back or uninstall",
         )
     } else if !is_manual {
         Some(
@@ -258,14 +270,22 @@ mod tests {
 
     #[test]
     fn on_openshift_finalizers_go_only_in_manual_and_after_the_controllers() {
-        assert_eq!(refusal_on_openshift(false, true, false), None);
+        assert_eq!(refusal_on_openshift(false, true, false, true), None);
         for (deletes, is_manual, is_running, says) in [
             (true, true, false, "--keep-credentials"),
             (false, false, false, "not Manual"),
             (false, true, true, "remove the controllers first"),
         ] {
-            assert!(refusal_on_openshift(deletes, is_manual, is_running).unwrap().contains(says), "{says}");
+            assert!(
+                refusal_on_openshift(deletes, is_manual, is_running, false).unwrap().contains(says),
+                "{says}"
+            );
         }
+    }
+
+    #[test]
+    fn requests_with_roles_are_handed_back_only_in_manual() {
+        assert!(refusal_on_openshift(false, false, true, true).unwrap().contains("set the mode to Manual"));
     }
 
     #[test]
