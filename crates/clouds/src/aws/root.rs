@@ -3,18 +3,14 @@
 //! The Secret's own keys count first, under the exact names and then in any case. Only without them is a shared
 //! credentials file read. No message quotes a value.
 
-use std::collections::BTreeMap;
-
-use configparser::ini::Ini;
 use keyturn_common::text;
-use keyturn_rules::aws::root::{ROLE_ARN, TOKEN_FILE};
+use keyturn_rules::aws::root::{ROLE_ARN, TOKEN_FILE, profile};
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::secret::Data;
 use keyturn_rules::values::malformed;
 
 use super::forms::{self, CREDENTIALS, KEY_ID, SECRET_KEY};
 
-const LARGEST_FILE_KIB: usize = 64;
 /// What the id of a key from STS begins with.
 const TEMPORARY: &str = "ASIA";
 /// With one of these, an SDK would act as someone other than the root.
@@ -147,29 +143,6 @@ pub fn stored_as<'a>(data: &'a Data, name: &'a str) -> Option<&'a str> {
 /// `kubectl create secret --from-env-file` keeps the quotes of a shell's file. No part of a key has any.
 pub fn unquoted(value: &str) -> &str {
     ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(value)
-}
-
-/// The settings of the profile `default`, or of the only one, and how many other profiles there are.
-fn profile(name: &str, text: String) -> Result<(Data, usize)> {
-    if text.len() > LARGEST_FILE_KIB << 10 {
-        return Err(malformed(name, format!("is longer than {LARGEST_FILE_KIB} KiB")));
-    }
-    let profiles = Ini::new().read(text).map_err(|_| malformed(name, "is not a shared credentials file"))?;
-    let mut profiles = BTreeMap::from_iter(profiles);
-    // A line that is no setting, such as a title above the first profile, makes no profile.
-    profiles.retain(|_, settings| settings.values().any(Option::is_some));
-    let chosen = match profiles.remove("default").or_else(|| profiles.remove("profile default")) {
-        None if profiles.len() > 1 => {
-            return Err(malformed(name, "has several profiles, and none is named default"));
-        }
-        found => found.or_else(|| profiles.pop_first().map(|(_, only)| only)),
-    };
-    let chosen = chosen.ok_or_else(|| malformed(name, "is not a shared credentials file"))?;
-    let settings = chosen.into_iter().map(|(setting, value)| match value {
-        Some(value) => (setting.strip_prefix("export ").unwrap_or(&setting).trim().to_owned(), value),
-        None => ("?".to_owned(), String::new()),
-    });
-    Ok((BTreeMap::from_iter(settings).into_iter().collect(), profiles.len()))
 }
 
 #[cfg(test)]

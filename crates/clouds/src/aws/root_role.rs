@@ -164,6 +164,16 @@ mod tests {
     }
 
     #[test]
+    fn the_default_profile_decides_between_a_role_and_a_key() {
+        let key = "aws_access_key_id = AKIA1\naws_secret_access_key = hush";
+        let role = format!("role_arn = {ARN}\nweb_identity_token_file = /token");
+        for (default, other, is_role) in [(role.as_str(), key, true), (key, role.as_str(), false)] {
+            let root = saved(format!("[other]\n{other}\n[default]\n{default}"));
+            assert_eq!((RootRole::of(&root).unwrap().is_some(), is_role_root(&root)), (is_role, is_role));
+        }
+    }
+
+    #[test]
     fn a_faulty_role_is_refused_with_its_fault() {
         for (root, fault) in [
             (data(&[PAIR[0]]), MOUNTED_TOKEN),
