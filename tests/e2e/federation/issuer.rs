@@ -202,15 +202,16 @@ async fn a_planted_key_is_removed_with_a_warning_and_the_clusters_own_is_recorde
     let _controller = publisher.args([OFTEN, "--root-check-every=1s"]).lead().await;
     published(&rig, &["own"]).await;
 
-    put(&["own", "planted"]).await;
-    published(&rig, &["own"]).await;
     eventually("a Warning Event names the key", || async {
+        // One that is planted in the midst of a comparison is only overwritten.
+        put(&["own", "planted"]).await;
         let events = rig.events("Secret", &record).await?;
         let tells = |it: &Value| it["type"] == "Warning" && it["message"].to_string().contains("planted");
         ensure!(events.iter().any(tells), "{events:?}");
         Ok(())
     })
     .await;
+    published(&rig, &["own"]).await;
 
     // While Keyturn does not keep the issuer, the keys are the admin's to publish.
     rig.set_mode("Manual").await;
