@@ -1,7 +1,7 @@
 use anyhow::{Context, ensure};
 use serde_json::Value;
 pub use testbed::federation::*;
-use testbed::{Aws, Controller, REQUEST, condition, eventually};
+use testbed::{Aws, Controller, Install, REQUEST, condition, eventually};
 
 pub type Rig = testbed::Rig<Aws>;
 
@@ -10,6 +10,16 @@ pub const FAILURE: &str = "CredentialsProvisionFailure";
 /// A cluster whose issuer is [`BUCKET`], and a leader that publishes it.
 pub async fn start(args: &[&str]) -> (Rig, Controller) {
     let rig = Rig::federating().await;
+    let controller = rig.publisher().args(args).lead().await;
+    (rig, controller)
+}
+
+/// The same, with the CRD of CredentialsPolicy.
+pub async fn start_with_policies(args: &[&str]) -> (Rig, Controller) {
+    let rig = Rig::federating().await;
+    let mut crds = Install::overlay("kubernetes").component("tenants").render().await;
+    crds.retain(|it| it["metadata"]["name"] == "credentialspolicies.keyturn.dev");
+    rig.install_crds(&crds).await;
     let controller = rig.publisher().args(args).lead().await;
     (rig, controller)
 }

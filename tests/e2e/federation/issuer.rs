@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 use testbed::aws::bucket_url;
 use testbed::issuer::key_id;
 use testbed::server::{hang_up, head_of, send_on};
-use testbed::{Aws, CLUSTER_NAME, Ca, Cloud, Cluster, Controller, HOME, Server, Signal, eventually};
+use testbed::{Aws, CLUSTER_NAME, Ca, Cloud, Cluster, Controller, HOME, REQUEST, Server, Signal, eventually};
 
-use crate::fixtures::{AUDIENCE, BUCKET, Rig, not_ready};
+use crate::fixtures::{AUDIENCE, BUCKET, FAILURE, Rig, not_ready};
 
 const DISCOVERY: &str = "/.well-known/openid-configuration";
 const KEYS: &str = "/openid/v1/jwks";
@@ -139,7 +139,8 @@ async fn only_the_two_documents_are_public_and_they_follow_the_signing_key_and_a
     published(&rig, &[&old, &new]).await;
 
     rig.cloud.block_public_access().await;
-    not_ready(&rig, "app", "Block Public Access").await;
+    let failure = rig.wait_condition(REQUEST, "app", FAILURE, "True").await;
+    assert!(failure["message"].as_str().unwrap().contains("Block Public Access"), "{failure}");
 }
 
 #[tokio::test]

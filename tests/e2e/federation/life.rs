@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use testbed::aws::{allow, provider_spec};
-use testbed::{CLUSTER_NAME, Cloud, Controller, Data, HOME, Install, REQUEST, Signal, eventually, object};
+use testbed::{CLUSTER_NAME, Cloud, Controller, Data, HOME, REQUEST, Signal, eventually, object};
 
 use crate::fixtures::*;
 
@@ -13,11 +13,7 @@ const NO_OVERLAP: [&str; 4] = ["--min-overlap", "0s", "--max-overlap", "0s"];
 
 #[tokio::test]
 async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credential() {
-    let rig = Rig::federating().await;
-    let mut crds = Install::overlay("kubernetes").component("tenants").render().await;
-    crds.retain(|it| it["metadata"]["name"] == "credentialspolicies.keyturn.dev");
-    rig.install_crds(&crds).await;
-    let controller = rig.publisher().args(NO_OVERLAP).lead().await;
+    let (rig, controller) = start_with_policies(&NO_OVERLAP).await;
     rig.apply(object("ServiceAccount", &format!("app/{WORKER}"), json!({}))).await;
     a_key_and_then_a_role_stay_for_as_long_as_a_pod_holds_them(&rig).await;
     an_unfit_pod_keeps_the_key_which_can_still_be_revoked(&rig, &controller).await;

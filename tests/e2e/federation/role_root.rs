@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use testbed::aws::{self, ACCOUNT};
 use testbed::federation::{AUDIENCE, BUCKET};
-use testbed::{Aws, CLUSTER_NAME, Cloud, Data, Evidence, REQUEST, data, eventually, issuer, paths};
+use testbed::{Aws, CLUSTER_NAME, Cloud, Data, Evidence, HOME, REQUEST, data, eventually, issuer, paths};
 
 use crate::fixtures::{FAILURE, Rig, role_gone, start};
 
@@ -187,7 +187,7 @@ async fn a_cluster_with_no_key_keeps_roles_and_comes_through_a_change_of_the_sig
     // Keyturn's own token has the new key before AWS can know of it.
     let unpublished = faults.on("PutObject").fail();
     rig.set_signing_keys(&[1, 0]).await;
-    rig.token_file("cred-controller", AUDIENCE).await;
+    rig.token_file(&format!("{HOME}/cred-controller"), AUDIENCE).await;
     rig.root_warned("RootNotRenewed", "InvalidIdentityToken").await;
     unpublished.clear();
     eventually("the old session publishes the new key", || async {

@@ -28,7 +28,7 @@ async fn a_request_has_one_role_that_grants_what_it_asks_and_is_no_one_elses() {
 
 #[tokio::test]
 async fn a_boundary_follows_the_policy_and_is_put_back_but_a_later_one_of_the_root_is_for_new_roles() {
-    let (rig, controller) = start(&[]).await;
+    let (rig, controller) = start_with_policies(&[]).await;
     let (rig, aws) = (&rig, &rig.cloud);
     let all = [allow(&["*"])];
     let (of_root, wide, narrow) = (
