@@ -231,6 +231,15 @@ async fn no_setting_and_no_denial_makes_a_key_live_longer(rig: &Rig) {
 async fn the_root_is_copied_only_if_the_policy_allows_it(rig: &Rig) {
     rig.set_mode("Passthrough").await;
     denied(rig, UPLOADS, "allowRootCopy").await;
+    rig.root_annotated("passthrough").await;
+    let old = rig.secret(UPLOADS).await.unwrap();
+    rig.annotate(REQUEST, UPLOADS, "keyturn.dev/revoke", "1").await;
+    eventually("the key that stays can be revoked", || async {
+        ensure!(rig.cloud.works(&old).await.is_err(), "the old key works");
+        rig.cloud.works(&rig.secret(UPLOADS).await?).await
+    })
+    .await;
+    denied(rig, UPLOADS, "allowRootCopy").await;
     assert_ne!(rig.secret(UPLOADS).await.unwrap()[KEY_ID], rig.root[KEY_ID]);
     ask(rig, request("copy", "s3:GetObject", BUCKET)).await;
     denied(rig, "team-a/copy", "allowRootCopy").await;

@@ -128,7 +128,7 @@ impl Chooser<'_> {
     }
 
     /// The one that is stored, or the one that was published before it.
-    fn holds_a_root(&self) -> bool {
+    pub fn holds_a_root(&self) -> bool {
         self.holds_stored_root() || self.cx.roots.fallback().is_some_and(|it| it.knows(self.held))
     }
 

@@ -60,7 +60,7 @@ pub async fn observe(
     let held = stored.secret().map(|secret| own_data(&**platform, secret)).unwrap_or_default();
     let detour =
         detour::check(cx, &**platform, &request, wish.as_ref(), stored.secret().map(Arc::as_ref)).await?;
-    let (wish, token_form) = detour.as_ref().map_or((wish, token_form), |it| (Some(it.wish()), None));
+    let (mut wish, token_form) = detour.as_ref().map_or((wish, token_form), |it| (Some(it.wish()), None));
     let blocked = |failure| Blocked { failure, lacks_credential: stored.secret().is_none() };
 
     let is_hand_made = stored.found.as_ref().is_some_and(|found| found.owner().is_none());
@@ -98,9 +98,22 @@ pub async fn observe(
             };
             let copy_denial = ruling.copy_denial.as_ref();
             let chooser = Chooser { cx, cloud, root, request: &request, held: &held, copy_denial };
-            match &wish {
-                Some(Wish::Other(mode)) => chooser.choose(*mode, history).await.map_err(blocked)?,
-                _ => {
+            let mut chosen = match &wish {
+                Some(Wish::Other(mode)) => Some(chooser.choose(*mode, history).await),
+                _ => None,
+            };
+            // A request that may have no copy stays as it is, like one that can have no role, so its keys are not forgotten.
+            if let Some(Err(denial)) = &chosen
+                && denial.cause == Cause::PolicyDenied
+                && (is_retiring
+                    || (history.has_identity || history.may_have_minted) && !chooser.holds_a_root())
+            {
+                wish = Some(Wish::Role(Err(denial.clone())));
+                chosen = None;
+            }
+            match chosen {
+                Some(chosen) => chosen.map_err(blocked)?,
+                None => {
                     let of_cluster = setup.settings.mode.clone().unwrap_or(Mode::Manual);
                     chooser.meanwhile(of_cluster, History { may_have_minted: has_identity, ..history }).await
                 }
@@ -193,8 +206,10 @@ fn usable(
     {
         return Err(failure.clone());
     }
-    // The verdict is about the cluster's mode, so the cloud itself answers a request that has its own.
-    let needs_verdict = desired == Desired::Minted && request.metadata.annotation(ANNOTATION).is_none();
+    // The verdict is about the cluster's mode, so the cloud itself answers a request that is served otherwise.
+    let needs_verdict = desired == Desired::Minted
+        && request.metadata.annotation(ANNOTATION).is_none()
+        && setup.settings.mode != Ok(Mode::Passthrough);
     match (&setup.cloud, root) {
         (Some(cloud), Ok(ours)) if needs_verdict && ours.verdict != Verdict::Mint => Err(mode::lack(cloud, root)),
         _ if setup.is_manual() && !setup.uses_tokens() => Err(Cause::Blocked.because(

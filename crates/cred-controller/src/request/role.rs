@@ -141,6 +141,9 @@ pub fn unready(view: &View) -> Option<Unready> {
         return None;
     }
     let (reason, message) = match (&federation.fault, &federation.unfit) {
+        (Some(fault), _) if fault.cause == Cause::PolicyDenied => {
+            (condition::POLICY_DENIED, fault.message.clone())
+        }
         (Some(fault), _) => {
             (condition::ROLE_UNAVAILABLE, format!("Secret {} has no role yet: {fault}", seen.target))
         }
