@@ -3,11 +3,13 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use testbed::aws::{allow, provider_spec};
-use testbed::{CLUSTER_NAME, Cloud, Controller, Data, HOME, REQUEST, Signal, eventually, object};
+use testbed::{ApiProxy, CLUSTER_NAME, Cloud, Controller, Data, HOME, REQUEST, Signal, eventually, object};
 
 use crate::fixtures::*;
 
 const MODE: &str = "keyturn.dev/mode";
+/// A role of the admin's making.
+const NAMED_ROLE: &str = "arn:aws:iam::123456789012:role/named";
 /// Only a pod keeps anything from going.
 const NO_OVERLAP: [&str; 4] = ["--min-overlap", "0s", "--max-overlap", "0s"];
 
@@ -18,6 +20,8 @@ async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credent
     a_key_and_then_a_role_stay_for_as_long_as_a_pod_holds_them(&rig).await;
     an_unfit_pod_keeps_the_key_which_can_still_be_revoked(&rig, &controller).await;
     a_slip_or_a_refused_role_takes_nothing_away(&rig).await;
+    a_bad_spec_does_not_shield_the_key_that_a_role_has_replaced(&rig).await;
+    a_named_role_stays_while_a_pod_could_not_use_a_key(&rig).await;
     a_secret_that_moves_keeps_its_role_for_the_pods_that_it_leaves(&rig).await;
     a_role_that_the_request_names_as_its_own_stays(&rig).await;
     a_status_that_names_a_removed_user_brings_no_key_back(&rig).await;
@@ -56,6 +60,25 @@ async fn mode_federate_replaces_a_key_only_with_a_role_that_a_token_was_seen_to_
     rig.has_role("old").await;
     key_gone(&rig, &key).await;
     assert_eq!(rig.cloud.roles().await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_key_is_revoked_while_its_consumers_cannot_be_listed() {
+    let rig = Rig::federating().await;
+    let proxy = ApiProxy::start(&rig).await;
+    let _controller = rig.cred_controller().args(NO_OVERLAP).via(&proxy.url()).lead().await;
+    let key = with_key(&rig, "blind").await;
+
+    let refusal = proxy.faults().on("list cronjobs").error(403, "");
+    rig.patch(REQUEST, "blind", json!({"spec": {"providerSpec": {"stsIAMRoleARN": NAMED_ROLE}}})).await;
+    rig.annotate(REQUEST, "blind", MODE, "federate").await;
+    rig.reports("blind", FAILURE, "cannot list the Secret's consumers").await;
+    rig.annotate(REQUEST, "blind", "keyturn.dev/revoke", "1").await;
+    new_key(&rig, "blind", &key).await;
+    key_gone(&rig, &key).await;
+
+    refusal.clear();
+    shows_mode(&rig, "blind", "token").await;
 }
 
 async fn with_key(rig: &Rig, name: &str) -> Data {
@@ -180,6 +203,40 @@ async fn a_slip_or_a_refused_role_takes_nothing_away(rig: &Rig) {
     assert_eq!(rig.secret("app/slip").await.unwrap(), token_form);
     rig.assume(&token_form, "app/worker").await.expect("the role stays");
     delete(rig, "slip").await;
+}
+
+async fn a_bad_spec_does_not_shield_the_key_that_a_role_has_replaced(rig: &Rig) {
+    let key = with_key(rig, "typo").await;
+    start_pod(rig, "holder", fit_pod_spec("typo")).await;
+    rig.annotate(REQUEST, "typo", MODE, "federate").await;
+    rig.has_role("typo").await;
+    let token_form = rig.secret("app/typo").await.unwrap();
+    rig.patch(REQUEST, "typo", json!({"spec": {"providerSpec": {"statementEntries": "none"}}})).await;
+    assert_eq!(not_ready(rig, "typo", "providerSpec").await["reason"], "InvalidRequest");
+    rig.cloud.works(&key).await.expect("a pod holds the key");
+
+    rig.annotate(REQUEST, "typo", "keyturn.dev/revoke", "1").await;
+    key_gone(rig, &key).await;
+    assert_eq!(rig.secret("app/typo").await.unwrap(), token_form);
+    rig.delete("Pod", "app/holder").await;
+    delete(rig, "typo").await;
+}
+
+async fn a_named_role_stays_while_a_pod_could_not_use_a_key(rig: &Rig) {
+    let request = rig.federated("theirs").provider("stsIAMRoleARN", NAMED_ROLE);
+    request.annotation("keyturn.dev/secret-format", "env").apply(rig).await;
+    let token_form = rig.provisioned("theirs").await;
+    let mut spec = fit_pod_spec("theirs");
+    let from = json!({"secretKeyRef": {"name": "theirs", "key": "AWS_ROLE_ARN"}});
+    spec["containers"][0]["env"] = json!([{"name": "AWS_ROLE_ARN", "valueFrom": from}]);
+    start_pod(rig, "needs-arn", spec).await;
+    rig.annotate(REQUEST, "theirs", MODE, "mint").await;
+    assert_eq!(not_ready(rig, "theirs", "app/needs-arn").await["reason"], "ConsumersUnfit");
+    assert_eq!(rig.secret("app/theirs").await.unwrap(), token_form);
+
+    rig.delete("Pod", "app/needs-arn").await;
+    new_key(rig, "theirs", &token_form).await;
+    delete(rig, "theirs").await;
 }
 
 async fn a_secret_that_moves_keeps_its_role_for_the_pods_that_it_leaves(rig: &Rig) {

@@ -145,6 +145,36 @@ fn a_role_replaces_a_key_only_after_the_propagation_time_and_a_trial() {
 }
 
 #[test]
+fn a_role_that_cannot_be_kept_in_order_keeps_the_old_key_only_until_it_is_revoked() {
+    // A stale issuer, and then a bad spec or a policy's denial.
+    for is_hindered in [false, true] {
+        let mut seen = wanting_a_role();
+        seen.desired = Desired::Federated;
+        seen.role = Role {
+            is_recorded: true,
+            has_issuer: false,
+            granted: Some(Vec::new()),
+            is_hindered,
+            ..seen.role
+        };
+        seen.secret =
+            Some(Target { has_credential: true, is_unminted: true, is_token: true, ..Default::default() });
+        seen.ledger.drain(Item::Identity);
+        (seen.ledger.reason, seen.ledger.published) = (Some(Reason::ModeChange), Some(at(400)));
+        seen.learned.found = Some(Some(vec![key("k", 0, true)]));
+        assert_eq!(plan(&seen), Step::Stop(Some(Wait::Role)));
+
+        seen.orders.revoke = Some("1".into());
+        for _ in ["the ledger", "the note"] {
+            let write = plan(&seen);
+            assert!(matches!(write, Step::Save(_) | Step::Note(_)), "{write:?}");
+            seen.learn(&write, Answer::Done);
+        }
+        assert_eq!(plan(&seen), Step::Retire(Item::Identity));
+    }
+}
+
+#[test]
 fn another_name_for_the_role_is_noted_before_it_is_used() {
     let mut seen = wanting_a_role();
     seen.learn(&Step::Role(RoleStep::Grant(Vec::new())), Answer::Elsewhere("hashed".into()));

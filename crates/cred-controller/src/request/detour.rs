@@ -5,7 +5,7 @@
 use keyturn_clouds::Platform;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
-use keyturn_rules::failure::{Cause, Result};
+use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::fit::any_key;
 use keyturn_rules::inspect::row::role_of;
 use keyturn_rules::secret::{Data, Secret};
@@ -19,7 +19,10 @@ use crate::shape;
 pub struct Detour {
     message: String,
     interest: Interest,
+    /// The Secret names a role of Keyturn's making, which is kept in order meanwhile.
     keeps_role: bool,
+    /// Why the consumers are not known. That does not end the pass, since a key may be waiting to be revoked.
+    failure: Option<Failure>,
 }
 
 /// `None` if the request can have its wish. `secret` is its own.
@@ -34,11 +37,13 @@ pub async fn check(
         return Ok(None);
     };
     let has_key = || minter.key_id(&shape::own_data(platform, secret)).is_some();
-    let has_own_role = || roles.arn_in(&secret.data).is_some_and(|arn| Some(arn) == role_of(request));
+    let role = roles.arn_in(&secret.data);
     let needs = |form: &Data| shape::needs(platform, request, &cx.options.token_audience, form, secret);
     let (needs, keeps_role) = match wish {
         Some(Wish::Named(form)) if has_key() => (needs(form).with_any_audience(), false),
-        Some(Wish::Other(mode)) if *mode != Mode::Manual && has_own_role() => (needs(&any_key()), true),
+        Some(Wish::Other(mode)) if *mode != Mode::Manual && role.is_some() => {
+            (needs(&any_key()), role == role_of(request))
+        }
         _ => return Ok(None),
     };
     if needs.is_nothing() {
@@ -46,8 +51,13 @@ pub async fn check(
     }
     let mut interest = cx.consumers.interest(request.metadata.key());
     let unfit = Box::pin(cx.consumers.unfit(&needs, &mut interest)).await;
-    let unfit = unfit.map_err(|it| it.during("cannot list the Secret's consumers"))?;
-    Ok(unfit.map(|message| Detour { message, interest, keeps_role }))
+    let (message, failure) = match unfit.map_err(|it| it.during("cannot list the Secret's consumers")) {
+        Ok(None) => return Ok(None),
+        Ok(Some(message)) => (message, None),
+        Err(failure) if failure.cause == Cause::Outdated => return Err(failure),
+        Err(failure) => (failure.message.clone(), Some(failure)),
+    };
+    Ok(Some(Detour { message, interest, keeps_role, failure }))
 }
 
 impl Detour {
@@ -56,8 +66,9 @@ impl Detour {
         Wish::Role(if self.keeps_role { Ok(()) } else { Err(Cause::Blocked.because(&self.message)) })
     }
 
-    /// A wait for consumers is no failure.
+    /// A wait for consumers is no failure. A failed list is one, so that it is tried again.
     pub fn note(self, view: &mut View) {
+        view.complaint = self.failure.or(view.complaint.take());
         let federation = &mut view.federation;
         if !self.keeps_role {
             federation.fault = None;
