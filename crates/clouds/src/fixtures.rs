@@ -7,6 +7,7 @@ use tokio::net::TcpSocket;
 
 use crate::calls::Calls;
 use crate::client::CloudHttp;
+use crate::traits::Cluster;
 
 pub fn request_with(provider_spec: serde_json::Value) -> CredentialsRequest {
     let mut request = request("team", "app");
@@ -18,6 +19,12 @@ pub fn request(namespace: &str, name: &str) -> CredentialsRequest {
     let mut request = CredentialsRequest::default();
     (request.metadata.namespace, request.metadata.name) = (Some(namespace.into()), Some(name.into()));
     request
+}
+
+pub fn cluster(name: &str, uid: &str) -> Cluster {
+    let mut cluster = Cluster { uid: uid.into(), ..Default::default() };
+    cluster.infrastructure.infrastructure_name = name.into();
+    cluster
 }
 
 pub fn calls() -> Calls {

@@ -58,15 +58,15 @@ impl Issuer {
             // A tenant that uses no role need not hear of it.
             false => read.ok().filter(Option::is_some),
         };
-        Ok(match found.map(|secret| secret.as_ref().map(stored::read)) {
-            None => None,
-            Some(None) => Some(Self::pending()),
-            Some(Some(Ok(record))) if record.idle => {
+        let Some(found) = found else { return Ok(None) };
+        let Some(secret) = found else { return Ok(Some(Self::pending())) };
+        Ok(match stored::read(&secret) {
+            Ok(record) if record.idle => {
                 let cause = Some("cred-controller does not keep it, as in mode Manual".to_owned());
                 is_asked.then(|| Self { cause, ..Default::default() })
             }
-            Some(Some(Ok(record))) => Some(Self::of(&record)),
-            Some(Some(Err(error))) => {
+            Ok(record) => Some(Self::of(&record)),
+            Err(error) => {
                 let cause = Some(format!("Secret {}/{} {error}", install.home, stored::NAME));
                 Some(Self { health: Health::Failing, cause, ..Default::default() })
             }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use keyturn_common::api::request::{CredentialsRequest, condition};
-use keyturn_rules::inspect::row::role_of;
+use keyturn_rules::aws::role_of;
 use keyturn_rules::note::Orders;
 use keyturn_rules::phases::{self, COMPLETE};
 use keyturn_rules::policy::{Defaults, Policy};

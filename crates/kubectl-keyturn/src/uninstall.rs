@@ -14,7 +14,7 @@ use keyturn_common::api::{Meta, MetadataOf};
 use keyturn_common::lease::{self, Lease};
 use keyturn_common::mode::Mode;
 use keyturn_common::{apiserver, duration, text};
-use keyturn_rules::inspect::row::role_of;
+use keyturn_rules::aws::role_of;
 use kube::Api;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::json;

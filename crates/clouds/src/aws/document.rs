@@ -34,8 +34,10 @@ fn is_within(some: &Value, all: &Value) -> bool {
     items(some).iter().all(|item| items(all).iter().any(|it| is_same(item, it)))
 }
 
+/// A policy may give one item in place of a list.
 pub fn items(value: &Value) -> &[Value] {
     match value {
+        Value::Null => &[],
         Value::Array(items) => items,
         one => std::slice::from_ref(one),
     }

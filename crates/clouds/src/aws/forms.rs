@@ -1,12 +1,10 @@
 //! The data of AWS Secrets.
 
-pub use keyturn_rules::aws::CREDENTIALS;
+pub use keyturn_rules::aws::{CREDENTIALS, KEY_ID, SECRET_KEY};
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::secret::Data;
 use keyturn_rules::values::{line, malformed};
 
-pub const KEY_ID: &str = "aws_access_key_id";
-pub const SECRET_KEY: &str = "aws_secret_access_key";
 pub const POLICY_ANNOTATION: &str = "cloudcredential.openshift.io/aws-policy-last-applied";
 /// The Go operator's default, though its CRD documents another.
 const DEFAULT_TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";

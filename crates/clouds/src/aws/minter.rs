@@ -174,7 +174,7 @@ impl Minter for Aws {
             }
             return Err(failure);
         }
-        Ok(Granted { created, ..granted(identity, keys, document, tags::to_note(&self.cluster)) })
+        Ok(Granted { created, ..granted(identity, keys, document, tags::keys_for_status(&self.cluster)) })
     }
 
     async fn inspect(&self, read_only: &Data, identity: Identity<'_>) -> Result<Option<Granted>> {

@@ -1,4 +1,4 @@
-//! AWS: minted IAM users, passthrough, and roles assumed with a ServiceAccount token.
+//! AWS: minted IAM users, passthrough, roles that are assumed with a ServiceAccount token, and the issuer they trust.
 
 mod caller;
 mod context;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::root_role::MOUNTED_TOKEN;
 
-/// STS takes no longer one.
+/// In bytes. STS takes no larger token.
 const LARGEST: u64 = 20_000;
 const NO_TOKEN: &str = "it holds no ServiceAccount token";
 

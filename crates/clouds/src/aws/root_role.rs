@@ -27,7 +27,7 @@ impl RootRole {
     }
 
     /// Also returns a sentence for each part of the Secret that has no effect.
-    pub fn with_unused(root: &Data) -> Result<Option<(Self, Vec<String>)>> {
+    fn with_unused(root: &Data) -> Result<Option<(Self, Vec<String>)>> {
         if RootKey::of(root).is_ok() {
             return Ok(None);
         }

@@ -30,15 +30,16 @@ pub fn of_cluster(cluster: &Cluster) -> Tags {
 }
 
 /// Their keys as JSON text, which `providerStatus` keeps so that a tag can be removed when it is dropped.
-pub fn to_note(cluster: &Cluster) -> Option<String> {
+pub fn keys_for_status(cluster: &Cluster) -> Option<String> {
     let listed = cluster.infrastructure.platform_status.aws.resource_tags.iter();
     let keys: Vec<&str> = listed.map(|tag| tag.key.as_str()).collect();
     (!keys.is_empty()).then(|| json!(keys).to_string())
 }
 
-/// The keys, of those that [`to_note`] gave earlier, that are still present and no longer wanted.
-pub fn dropped(noted: Option<String>, wanted: &Tags, present: &Tags) -> Vec<String> {
-    let mut keys: Vec<String> = noted.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+/// The keys, of those that [`keys_for_status`] gave earlier, that are still present and no longer wanted.
+pub fn dropped(recorded: Option<String>, wanted: &Tags, present: &Tags) -> Vec<String> {
+    let mut keys: Vec<String> =
+        recorded.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     keys.retain(|key| present.contains_key(key) && !wanted.contains_key(key));
     keys
 }
@@ -113,16 +114,12 @@ pub fn owner(cluster: &Cluster, request: &CredentialsRequest, tags: &Tags) -> Ow
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::request_with;
+    use crate::fixtures::{cluster, request_with};
 
     #[test]
     fn two_clusters_of_one_name_do_not_share_a_user() {
         let request = request_with(serde_json::json!({}));
-        let [here, twin] = ["1", "2"].map(|uid| {
-            let mut cluster = Cluster { uid: uid.into(), ..Default::default() };
-            cluster.infrastructure.infrastructure_name = "prod".into();
-            cluster
-        });
+        let [here, twin] = ["1", "2"].map(|uid| cluster("prod", uid));
         let owner_of = |tags| owner(&here, &request, &tags);
         assert_eq!(owner_of(wanted(&here, &request, &Owner::Us)), Owner::Us);
         assert_eq!(owner_of(wanted(&here, &request, &Owner::GoOperator)), Owner::GoOperator);

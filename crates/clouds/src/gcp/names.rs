@@ -97,13 +97,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::fixtures::request;
-
-    fn cluster(name: &str, uid: &str) -> Cluster {
-        let mut cluster = Cluster { uid: uid.into(), ..Default::default() };
-        cluster.infrastructure.infrastructure_name = name.into();
-        cluster
-    }
+    use crate::fixtures::{cluster, request};
 
     #[test]
     fn names_have_the_go_operators_shape() {

@@ -90,8 +90,8 @@ impl Consumers {
         Ok(found)
     }
 
-    /// Why some consumer could not use a role, if one could not. A watch may be behind, so only new lists say that
-    /// all can.
+    /// Why some consumer could not follow the change between a key and a role, if one could not. A watch may be
+    /// behind, so only new lists say that all can.
     pub async fn unfit(&self, needs: &Needs, interest: &mut Interest) -> Result<Option<String>> {
         let (secret, namespace) = (&needs.secret, needs.secret.namespace.as_str());
         let readers = self.claims(secret, interest).await?.readers;

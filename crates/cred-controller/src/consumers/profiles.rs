@@ -1,4 +1,4 @@
-//! The pods and pod templates of one namespace, for the question whether they could use a role.
+//! The pods and pod templates of one namespace, for the question whether they could change between a key and a role.
 
 use std::sync::Arc;
 

@@ -89,13 +89,13 @@ impl<'a> Rounds<'a> {
         match self.reconcile(setup, &mut stored, &mut next, &answers, now).await {
             Ok(()) => {
                 self.failing_since = None;
-                rule::blame(&mut next, None, now);
+                rule::set_fault(&mut next, None, now);
             }
             Err(failure) if failure.cause == Cause::Outdated => return Err(failure),
             Err(failure) => {
                 let is_recent = self.failing_since.get_or_insert_with(Instant::now).elapsed() < GRACE;
                 if !(is_recent && failure.cause.is_passing() && self.reached == Some(Goal::of(&next))) {
-                    rule::blame(&mut next, Some(failure.message), now);
+                    rule::set_fault(&mut next, Some(failure.message), now);
                 }
             }
         }
@@ -145,7 +145,7 @@ impl<'a> Rounds<'a> {
                     self.converge(issuers, &root.data, site, next, answers, now).await
                 }
                 .await;
-                self.note(if outcome.is_ok() { Goal::of(next) } else { goal }, means, outcome.clone());
+                self.remember(if outcome.is_ok() { Goal::of(next) } else { goal }, means, outcome.clone());
                 outcome?;
             }
         }
@@ -203,7 +203,7 @@ impl<'a> Rounds<'a> {
         issuers.publish_keys(root, site, &expired.jwks()).await?;
         *next = expired;
         issuers.confirm_keys(root, site, &answers.keys()).await?;
-        rule::trust(next, &issuers.ensure_provider(root, site, &self.options.token_audience).await?);
+        rule::set_provider(next, &issuers.ensure_provider(root, site, &self.options.token_audience).await?);
         for url in former {
             match issuers.remove_provider(root, &url).await {
                 Ok(()) => next.providers.retain(|provider| provider.url != url),
@@ -215,7 +215,8 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    fn note(&mut self, goal: Goal, means: (u64, String), outcome: Result<()>) {
+    /// Keeps the outcome of a comparison with the cloud, and sets the time of the next.
+    fn remember(&mut self, goal: Goal, means: (u64, String), outcome: Result<()>) {
         let every = self.options.root_check_every.min(self.options.resync_every);
         let pause = match &outcome {
             Ok(()) => {

@@ -10,7 +10,7 @@ use keyturn_common::duration;
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::issuer::{Fault, Jwk, Provider, Publication, Record, SigningKey};
 
-/// STS reads no more of a key set.
+/// STS reads no more keys of a key set than this.
 const MOST_KEYS: usize = 100;
 
 /// What one API server says of the issuer. It has at least one key.
@@ -133,7 +133,7 @@ pub fn expire(record: &mut Record, now: Timestamp, retention: Duration) -> Vec<S
 
 /// Notes the current provider's ARN. A role can trust only its own account's providers, so after a move to another
 /// account the former ones are forgotten.
-pub fn trust(record: &mut Record, arn: &str) {
+pub fn set_provider(record: &mut Record, arn: &str) {
     let account = |arn: &str| arn.split(':').nth(4).map(str::to_owned);
     if let Some(current) = record.providers.first_mut() {
         current.arn = Some(arn.to_owned());
@@ -142,7 +142,7 @@ pub fn trust(record: &mut Record, arn: &str) {
 }
 
 /// A fault keeps its time while its message changes.
-pub fn blame(record: &mut Record, message: Option<String>, now: Timestamp) {
+pub fn set_fault(record: &mut Record, message: Option<String>, now: Timestamp) {
     let since = record.fault.as_ref().map_or(now, |fault| fault.since);
     record.fault = message.map(|message| Fault { message, since });
 }
@@ -249,7 +249,7 @@ mod tests {
             observe(&mut record, &answers, at(now));
             let check = |url: &str| if url == "bad" { Err(Cause::Blocked.because("bad")) } else { Ok(()) };
             let url = choose(&mut record, &answers, check).ok()?;
-            trust(&mut record, &url);
+            set_provider(&mut record, &url);
             let over = expire(&mut record, at(now), RETENTION);
             let trusted = Vec::from_iter(record.providers.iter().filter_map(|it| it.arn.clone()));
             Some(format!("{} -{}", trusted.join(" "), over.join(" ")))

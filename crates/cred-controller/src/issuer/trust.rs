@@ -25,7 +25,7 @@ use crate::objects::Objects;
 pub struct Trust {
     /// The ARNs that a role is to trust, the current one first. During a fault they are the last that were known.
     pub providers: Vec<String>,
-    /// Nothing that works may be replaced by a role while there is one.
+    /// While there is a fault, no credential that works may be replaced by a role.
     pub fault: Option<Failure>,
 }
 
@@ -74,7 +74,7 @@ impl Issuer {
         self.askers.lock().insert(request.clone());
         self.asked.notify_one();
         let cache = self.watch.get_or_init(|| self.follow());
-        // A refusal ends with no change of the record, so nothing would wake the request: it waits here.
+        // If the API server refuses the watch for a time, no change of the record would wake the request. So it waits here.
         cache.synced().await;
         match cache.values().pop() {
             Some(trust) => Trust::clone(&trust),

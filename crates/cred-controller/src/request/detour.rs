@@ -5,9 +5,9 @@
 use keyturn_clouds::Platform;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
+use keyturn_rules::aws::role_of;
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::fit::any_key;
-use keyturn_rules::inspect::row::role_of;
 use keyturn_rules::secret::{Data, Secret};
 
 use super::context::Context;

@@ -38,7 +38,7 @@ pub struct Search<'a> {
 struct Kinds<'a> {
     minter: Option<&'a dyn Minter>,
     roles: Option<&'a dyn Roles>,
-    /// The root then needs no right to see the identities that have keys.
+    /// In mode Federate, the root needs no right to see the identities that have keys.
     is_federate: bool,
 }
 

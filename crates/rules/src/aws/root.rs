@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use configparser::ini::Ini;
 
-use super::CREDENTIALS;
+use super::{CREDENTIALS, SECRET_KEY};
 use crate::failure::Result;
 use crate::secret::Data;
 use crate::values::malformed;
@@ -22,7 +22,7 @@ pub fn is_role_root(root: &Data) -> bool {
     let file = value(root, CREDENTIALS).and_then(|text| profile(CREDENTIALS, text).ok());
     let (file, _) = file.unwrap_or_default();
     let has_role = |data: &Data| ROLE_ARN.iter().any(|name| value(data, name).is_some());
-    let has_key = |data: &Data| value(data, "aws_secret_access_key").is_some();
+    let has_key = |data: &Data| value(data, SECRET_KEY).is_some();
     !has_key(root) && (has_role(&file) || has_role(root) && !has_key(&file))
 }
 

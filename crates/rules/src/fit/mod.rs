@@ -4,6 +4,7 @@
 //! otherwise. Every container that gets the credential must also have the token, since a mounted file changes under a
 //! running program.
 
+mod maker;
 mod profile;
 #[cfg(test)]
 mod tests;
@@ -16,8 +17,9 @@ use keyturn_common::references::segments;
 use keyturn_common::{Key, text};
 use serde_json::Value;
 
+pub use self::maker::{Maker, MakerKind};
+pub use self::profile::Profile;
 use self::profile::{KEY_PARTS, Program, Use};
-pub use self::profile::{Maker, MakerKind, Profile};
 use crate::aws::{CREDENTIALS, is_token_form};
 use crate::claim::Claim;
 use crate::secret::Data;
@@ -25,7 +27,7 @@ use crate::secret::Data;
 /// Where the kubelet puts a pod's token for the API server.
 const API_TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const ROLE_VARIABLE: &str = "AWS_ROLE_ARN";
-/// That of a condition or an Event.
+/// The limit for the message of a condition or an Event.
 const LONGEST_MESSAGE: usize = 1024;
 
 /// What the change between a key and a role asks of a Secret's consumers. It holds the names of keys, and no value.
@@ -156,7 +158,7 @@ impl Needs {
         [about_account, about_keys, self.token_fault(&lacking)].into_iter().flatten().collect()
     }
 
-    /// One that takes only the region, say, does not.
+    /// False for a container that takes only the region, for example.
     fn takes_credential(&self, used: &Use) -> bool {
         used.mounts_all
             || !used.prefixes.is_empty()

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume};
 use keyturn_common::Key;
-use keyturn_common::api::Meta;
 use keyturn_common::references::{self, Extent, SourceKind, Usages, containers, segments};
-use serde::Deserialize;
 
-use crate::aws::CREDENTIALS;
+use super::maker::{Maker, MakerKind};
+use crate::aws::{CREDENTIALS, KEY_ID, SECRET_KEY};
 use crate::claim::Claim;
 use crate::pod::{Pod, WatchedPod};
 
@@ -17,57 +16,7 @@ const MOST_PAIRS: usize = 20_000;
 /// The most mount paths that are looked for in a container's command.
 const MOST_PLACES: usize = 32;
 /// The keys of a Secret that hold the two parts of an access key. Format `env` has them in capitals.
-pub(super) const KEY_PARTS: [&str; 2] = ["aws_access_key_id", "aws_secret_access_key"];
-
-/// The group, version, name and plural of a kind that has a pod template.
-#[derive(Clone, Copy)]
-pub struct MakerKind([&'static str; 4]);
-
-impl MakerKind {
-    pub const ALL: [Self; 5] = [
-        Self(["apps", "v1", "Deployment", "deployments"]),
-        Self(["apps", "v1", "DaemonSet", "daemonsets"]),
-        Self(["apps", "v1", "StatefulSet", "statefulsets"]),
-        Self(["batch", "v1", "CronJob", "cronjobs"]),
-        Self(["batch", "v1", "Job", "jobs"]),
-    ];
-}
-
-/// An object that makes pods from a template, even if it has none now.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Maker {
-    metadata: Meta,
-    spec: Nest,
-    status: Status,
-}
-
-keyturn_common::resource!(Maker, DynamicResourceScope, |kind: MakerKind| kind.0);
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Nest {
-    template: Template<PodSpec>,
-    job_template: Option<Box<Template<Nest>>>,
-}
-
-#[derive(Default, Deserialize)]
-struct Template<S> {
-    spec: S,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    conditions: Option<Vec<Condition>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
+pub(super) const KEY_PARTS: [&str; 2] = [KEY_ID, SECRET_KEY];
 
 /// It leaves out the status, so a pod that only gets ready has not changed.
 #[derive(PartialEq)]
@@ -138,14 +87,11 @@ impl Profile {
 
     /// `None` for a Job that has finished.
     pub fn of_maker(kind: MakerKind, maker: Maker) -> Option<Self> {
-        let (Maker { metadata, spec, status }, kind) = (maker, kind.0[2]);
-        let is_end =
-            |it: &Condition| it.status == "True" && matches!(it.r#type.as_str(), "Complete" | "Failed");
-        if kind == "Job" && status.conditions.iter().flatten().any(is_end) {
+        if kind.name() == "Job" && maker.has_finished() {
             return None;
         }
-        let nest = spec.job_template.as_ref().map_or(&spec, |job| &job.spec);
-        Some(Self::of(kind, metadata.key(), Origin::Maker(metadata.uid().to_owned()), &nest.template.spec))
+        let origin = Origin::Maker(maker.metadata.uid().to_owned());
+        Some(Self::of(kind.name(), maker.metadata.key(), origin, maker.pod_spec()))
     }
 
     fn of(kind: &'static str, key: Key, origin: Origin, spec: &PodSpec) -> Self {

@@ -9,9 +9,8 @@ use serde::Serialize;
 
 use super::remedy;
 use super::snapshot::Snapshot;
-use crate::aws::role_in;
+use crate::aws::{role_in, role_of};
 use crate::provider::{is_token_form, recorded_name};
-use crate::spec::status_field;
 use crate::stored::state::State;
 
 /// The mode of a request whose Secret names a role that Keyturn keeps.
@@ -29,7 +28,7 @@ pub struct Row {
     /// What the Secret holds now, which in mode `""` differs between requests.
     pub mode: Option<&'static str>,
     pub secret: String,
-    /// The one that has keys.
+    /// The identity that has its minted keys.
     pub identity: Option<String>,
     /// The ARN of the role that Keyturn keeps for it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,7 +76,7 @@ impl Row {
             None => None,
         };
         let rotating = request.true_conditions().find(|found| found.kind == condition::ROTATING);
-        // A failure tells the same cause.
+        // Any other wait has a failure condition with the same cause, which is shown in its place.
         let told =
             wait.filter(|it| it.reason == condition::CONSUMERS_UNFIT || request.failures().count() == 0);
         let problems = request.true_conditions().chain(told).filter_map(|found| {
@@ -110,11 +109,6 @@ impl Row {
             _ => self.identity.as_deref(),
         }
     }
-}
-
-/// The ARN of the role that the status names.
-pub fn role_of(request: &CredentialsRequest) -> Option<String> {
-    status_field(request, "roleARN")
 }
 
 fn wait_for_role(request: &CredentialsRequest) -> Option<&Condition> {

@@ -4,20 +4,22 @@ use keyturn_common::text;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use serde_json::Value;
 
-use super::documents;
+use super::policy::{mended_policy, opens_more, widened_policy};
 use super::s3::{S3, XMLNS, elements, escaped};
 use crate::aws::tags::{CLUSTER, Tags};
 use crate::naming;
 
 const BLOCKS: [&str; 4] =
     ["BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets"];
+/// The place of `BlockPublicPolicy` in [`BLOCKS`].
+const BLOCK_POLICY: usize = 2;
 /// No ACL can open anything, and the policy can.
 const OPEN_BY_POLICY: [bool; 4] = [true, true, false, false];
 pub const ACCOUNT_BLOCK: &str =
     "the account's Block Public Access settings must allow a public bucket policy";
 
-/// Makes the bucket if need be. Unless it has this cluster's mark, returns the tags to [`claim`] it with, escaped.
-/// Two clusters in one bucket would withdraw each other's keys.
+/// Makes the bucket if need be. Returns the XML-escaped tags to [`claim`] it with, or `None` if it has this cluster's
+/// mark. Another cluster's bucket is refused, since each would withdraw the other's keys.
 pub async fn unclaimed(s3: &S3<'_>, wanted: &Tags) -> Result<Option<Tags>> {
     let tagging = match s3.get("s3:GetBucketTagging", "?tagging").await {
         Err(failure) if failure.cause == Cause::NotFound => s3.create().await.map(|()| None)?,
@@ -45,11 +47,11 @@ pub async fn unclaimed(s3: &S3<'_>, wanted: &Tags) -> Result<Option<Tags>> {
     Ok(Some(tags))
 }
 
-/// Marks the bucket, unless the public would lose more in it than the issuer's `objects`.
+/// Marks the bucket. It is refused if it may have public objects other than the issuer's `objects`.
 pub async fn claim(s3: &S3<'_>, tags: &Tags, objects: &[&str]) -> Result<()> {
     let (blocks, policy) = access(s3).await?;
     let [block_acls, ignore_acls, _, is_restricted] = blocks;
-    if !ignore_acls || (!is_restricted && documents::opens_more(&policy, &s3.arn)) {
+    if !ignore_acls || (!is_restricted && opens_more(&policy, &s3.arn)) {
         let list = s3.get("s3:ListBucket", "?list-type=2").await?.unwrap_or_default();
         let is_other = |name: &&str| !name.ends_with('/') && !objects.contains(name);
         if let Some(other) = elements(&list, "Key").into_iter().find(is_other) {
@@ -61,11 +63,8 @@ pub async fn claim(s3: &S3<'_>, tags: &Tags, objects: &[&str]) -> Result<()> {
             )));
         }
         // STS may be reading the documents now, by an ACL that is lost when they are written, or by another name.
-        let policy = if is_restricted {
-            documents::mended_policy(&policy, &s3.arn)
-        } else {
-            documents::widened_policy(&policy, &s3.arn)
-        };
+        let policy =
+            if is_restricted { mended_policy(&policy, &s3.arn) } else { widened_policy(&policy, &s3.arn) };
         if policy.is_some() || is_restricted {
             set_access(s3, blocks, policy, [block_acls, ignore_acls, false, false]).await?;
         }
@@ -89,7 +88,7 @@ pub fn maybe_foreign(s3: &S3<'_>, failure: Failure) -> Failure {
 /// Lets everyone read the two documents, and nothing else.
 pub async fn open(s3: &S3<'_>) -> Result<()> {
     let (blocks, policy) = access(s3).await?;
-    set_access(s3, blocks, documents::mended_policy(&policy, &s3.arn), OPEN_BY_POLICY).await
+    set_access(s3, blocks, mended_policy(&policy, &s3.arn), OPEN_BY_POLICY).await
 }
 
 /// The [`BLOCKS`], and the policy or null.
@@ -111,9 +110,9 @@ async fn set_access(
     wanted: [bool; 4],
 ) -> Result<()> {
     if let Some(policy) = policy {
-        // The last block stays until the policy is ours, since it may be all that keeps an older one from working.
-        if blocks[2] {
-            blocks[2] = false;
+        // RestrictPublicBuckets stays until the policy is ours, since it may be all that keeps an older one from working.
+        if blocks[BLOCK_POLICY] {
+            blocks[BLOCK_POLICY] = false;
             block(s3, blocks).await?;
         }
         let written = s3.put("s3:PutBucketPolicy", "?policy", &policy.to_string(), Vec::new()).await;

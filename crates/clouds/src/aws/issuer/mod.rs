@@ -3,6 +3,7 @@
 mod address;
 mod bucket;
 mod documents;
+mod policy;
 mod provider;
 mod s3;
 mod served;
@@ -47,7 +48,7 @@ impl Issuers for Aws {
                 s3.bucket, place.folder
             ))
         };
-        // Where we have published before, this document may be a stranger's edit, which must not stop its own repair.
+        // With no proof, we have published here before. A stranger's edit of the document must then not stop its repair.
         let discovery = if proof.is_some() { discovery } else { Value::Null };
         let named = discovery["issuer"].as_str().filter(|_| !is_marked);
         if let Some(other) = named.filter(|named| *named != site.url) {

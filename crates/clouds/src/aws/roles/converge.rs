@@ -1,7 +1,7 @@
 //! Finds a request's role, or makes it, and mends what differs.
 
-use keyturn_rules::aws::role_in;
 use keyturn_rules::aws::spec::Spec;
+use keyturn_rules::aws::{ROLE_ARN_FIELD, role_in};
 use keyturn_rules::failure::{Cause, Result, Tolerate};
 use keyturn_rules::secret::Data;
 use keyturn_rules::spec::status_field;
@@ -17,12 +17,12 @@ use crate::traits::{Converged, Identity, Role, Trust};
 
 /// In `providerStatus`: the role's name.
 pub const NAME_FIELD: &str = "role";
-/// In `providerStatus`: what [`tags::to_note`] gave. A request can have a user too, with tags of another time.
+/// In `providerStatus`: what [`tags::keys_for_status`] gave. A request can have a user too, with tags of another time.
 const TAGS_FIELD: &str = "roleTags";
 /// In `providerStatus`: the permissions boundary that the role had when it was last in order.
 const BOUNDARY_FIELD: &str = "roleBoundary";
 
-/// One look at one name.
+/// One attempt to put the role of one name in order. It may find that the request's role has another name.
 pub struct Convergence<'a> {
     aws: &'a Aws,
     root: &'a Data,
@@ -195,8 +195,8 @@ impl<'a> Convergence<'a> {
     }
 
     fn in_order(&self, role: Found, is_changed: bool) -> Converged {
-        let mut status = json!({NAME_FIELD: self.identity.name, "roleARN": role.arn});
-        if let Some(keys) = tags::to_note(&self.aws.cluster) {
+        let mut status = json!({NAME_FIELD: self.identity.name, ROLE_ARN_FIELD: role.arn});
+        if let Some(keys) = tags::keys_for_status(&self.aws.cluster) {
             status[TAGS_FIELD] = json!(keys);
         }
         if let Some(arn) = &role.boundary {

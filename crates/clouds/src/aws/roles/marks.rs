@@ -38,7 +38,7 @@ impl Standing {
         let ours = (cluster.uid.as_str(), &*tags::request_mark(request));
         let mark = |key: &str| role.tags.get(key).map(String::as_str);
         let (uid, of_request) = (mark(CLUSTER), mark(REQUEST));
-        // A mark that was removed by hand counts for the owner's sake, and never for ours.
+        // If one mark was removed by hand, the other can still show another owner. It is not enough to make it ours.
         let owner = Owner::of_marks((uid.unwrap_or(ours.0), of_request.unwrap_or(ours.1)), ours);
         match owner {
             Owner::Us if uid.is_some() && of_request.is_some() => Self::Ours,
@@ -88,7 +88,7 @@ impl Standing {
     }
 }
 
-/// ccoctl's own. It is all that says which Secret one of its roles was made for, since it cuts their names.
+/// The description that ccoctl gives. It is all that says which Secret one of its roles was made for, since it cuts their names.
 pub fn description(request: &CredentialsRequest) -> String {
     format!("OpenShift role for {}", request.target())
 }
@@ -103,13 +103,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::request;
-
-    fn cluster(name: &str, uid: &str) -> Cluster {
-        let mut cluster = Cluster { uid: uid.into(), ..Default::default() };
-        cluster.infrastructure.infrastructure_name = name.into();
-        cluster
-    }
+    use crate::fixtures::{cluster, request};
 
     /// The role that this cluster makes for this request, where its issuer's provider is named as its UID.
     fn role(name: &str, uid: &str, namespace: &str) -> Found {
