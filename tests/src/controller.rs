@@ -254,6 +254,16 @@ impl Controller {
         metric(&self.metrics().await?, selector).with_context(|| format!("no series matches {selector}"))
     }
 
+    /// Waits until [`Self::metric`] has this value.
+    pub async fn gauge_is(&self, selector: &str, expected: f64) {
+        eventually(&format!("{selector} is {expected}"), || async {
+            let value = self.metric(selector).await?;
+            ensure!(value == expected, "it is {value}");
+            Ok(())
+        })
+        .await;
+    }
+
     pub async fn ready(&self) {
         self.until("is ready", || self.fetch("/readyz")).await;
     }

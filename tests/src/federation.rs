@@ -4,10 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::aws::{Role, bucket_url};
-use crate::{
-    Aws, AwsKey, Cluster, ClusterBuilder, ControllerBuilder, Data, HOME, REQUEST, Request, Rig, data,
-    eventually,
-};
+use crate::{Aws, AwsKey, Cluster, ControllerBuilder, Data, HOME, REQUEST, Request, Rig, data, eventually};
 
 pub const BUCKET: &str = "testbed-oidc";
 pub const AUDIENCE: &str = "openshift";
@@ -44,11 +41,8 @@ pub fn fit_pod_spec(secret: &str) -> Value {
 impl Rig<Aws> {
     /// As [`Self::start`], with the address of [`BUCKET`] as the cluster's issuer.
     pub async fn federating() -> Self {
-        Self::federating_on(Cluster::builder().openshift()).await
-    }
-
-    pub async fn federating_on(cluster: ClusterBuilder) -> Self {
-        let (cluster, cloud) = tokio::join!(cluster.issuer(&bucket_url(BUCKET)).start(), Aws::start());
+        let cluster = Cluster::builder().openshift().issuer(&bucket_url(BUCKET));
+        let (cluster, cloud) = tokio::join!(cluster.start(), Aws::start());
         Self::on(cluster, cloud).await
     }
 

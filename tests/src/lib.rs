@@ -56,7 +56,7 @@ pub use openstack::OpenStack;
 pub use port::Port;
 pub use process::{Process, Signal};
 pub use prometheus::Prometheus;
-pub use rig::{APP, Activity, CLUSTER_NAME, REQUEST, ROOT_RECORD, Request, Rig};
+pub use rig::{APP, Activity, CLUSTER_NAME, FAILURE, REQUEST, ROOT_RECORD, Request, Rig};
 pub use server::Server;
 pub use shell::{PLUGIN, Ran, Shell};
 pub use tls::{Ca, Certificate, http_client};

@@ -21,6 +21,9 @@ pub const ROOT_RECORD: &str = "keyturn-published-root";
 
 pub const REQUEST: &str = "CredentialsRequest";
 
+/// The condition of a request that cannot be served.
+pub const FAILURE: &str = "CredentialsProvisionFailure";
+
 /// It derefs to its [`Cluster`].
 pub struct Rig<C> {
     pub cluster: Cluster,
@@ -167,6 +170,22 @@ impl Cluster {
     /// Waits for [`Self::check_provisioned`].
     pub async fn provisioned(&self, request: &str) -> Data {
         eventually(&format!("{request} is provisioned"), || self.check_provisioned(request)).await
+    }
+
+    /// Deletes a request, and waits until it is gone.
+    pub async fn remove_request(&self, request: &str) {
+        self.delete(REQUEST, request).await;
+        self.gone(REQUEST, request).await;
+    }
+
+    /// Waits until the request has an Event of this type (`Normal`, `Warning`) with `text` in its message.
+    pub async fn has_event(&self, request: &str, kind: &str, text: &str) {
+        eventually(&format!("{request} has a {kind} Event about {text:?}"), || async {
+            let events = self.events(REQUEST, request).await?;
+            let told = |event: &&Value| event["type"] == kind && event["message"].to_string().contains(text);
+            events.iter().find(told).map(drop).with_context(|| format!("{events:?}"))
+        })
+        .await;
     }
 
     /// Waits until the request has this condition True, with `text` in its message. Returns the condition.

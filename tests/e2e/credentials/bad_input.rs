@@ -45,7 +45,7 @@ async fn a_malformed_request_names_its_field(rig: &Rig) {
     for (request, field) in cases {
         let name = testbed::key_of(&request.apply(rig).await);
         rig.reports(&name, FAILURE, field).await;
-        event(rig, &name, "Warning", field).await;
+        rig.has_event(&name, "Warning", field).await;
         rig.delete(REQUEST, &name).await;
         rig.gone(REQUEST, &name).await;
     }

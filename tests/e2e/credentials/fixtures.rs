@@ -1,12 +1,12 @@
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+pub use testbed::FAILURE;
 use testbed::aws::User;
 use testbed::{Aws, Cloud, Controller, Data, REQUEST, condition, data_of, eventually};
 
 pub type Rig = testbed::Rig<Aws>;
 
 pub const ROOT: &str = "kube-system/aws-creds";
-pub const FAILURE: &str = "CredentialsProvisionFailure";
 pub const DEPROVISION_FAILURE: &str = "CredentialsDeprovisionFailure";
 pub const OWNER: &str = "cloudcredential.openshift.io/credentials-request";
 pub const LAST_POLICY: &str = "cloudcredential.openshift.io/aws-policy-last-applied";
@@ -92,16 +92,6 @@ pub async fn cleared(rig: &Rig, request: &str, kind: &str) {
         let request = rig.get(REQUEST, request).await?;
         ensure!(condition(&request, kind)["status"] != "True", "{}", request["status"]);
         Ok(())
-    })
-    .await;
-}
-
-/// Waits for an Event of this type (`Normal`, `Warning`) with `text` in its message.
-pub async fn event(rig: &Rig, request: &str, kind: &str, text: &str) {
-    eventually(&format!("{request} has a {kind} Event about {text:?}"), || async {
-        let events = rig.events(REQUEST, request).await?;
-        let told = |event: &&Value| event["type"] == kind && event["message"].to_string().contains(text);
-        events.iter().find(told).map(drop).with_context(|| format!("{events:?}"))
     })
     .await;
 }

@@ -91,7 +91,7 @@ async fn the_stored_forms_are_the_go_operators(rig: &Rig) {
             "keyturnHistory": status["providerStatus"]["keyturnHistory"],
         })
     );
-    event(rig, "forms", "Normal", "").await;
+    rig.has_event("forms", "Normal", "").await;
 }
 
 async fn the_key_may_do_what_was_asked_and_nothing_else(rig: &Rig) {

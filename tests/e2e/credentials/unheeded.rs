@@ -50,7 +50,7 @@ async fn what_has_no_effect_is_reported_once() {
         rig.annotate(kind, key, "example.com/touched", "true").await;
     }
     rig.request("marker").annotation("keyturn.dev/colour", "blue").apply(&rig).await;
-    event(&rig, "marker", "Warning", "keyturn.dev/colour").await;
+    rig.has_event("marker", "Warning", "keyturn.dev/colour").await;
     rig.quiet().await;
     each_is_told_once(&rig).await;
     let events = rig.list("Event", "").await.unwrap();

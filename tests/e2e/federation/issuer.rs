@@ -1,65 +1,30 @@
 //! The issuer: its documents, its bucket, its provider, and the keys that come and go.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use anyhow::ensure;
-use axum::Router;
-use axum::body::Body;
-use axum::response::IntoResponse;
-use bytes::Bytes;
-use http::request::Parts;
-use http::{StatusCode, header};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use testbed::aws::bucket_url;
 use testbed::issuer::key_id;
-use testbed::server::{hang_up, head_of, send_on};
-use testbed::{Aws, CLUSTER_NAME, Ca, Cloud, Cluster, Controller, HOME, REQUEST, Server, Signal, eventually};
+use testbed::{Aws, CLUSTER_NAME, Cloud, Cluster, Controller, HOME, REQUEST, Signal, eventually};
 
 use crate::fixtures::{AUDIENCE, BUCKET, FAILURE, Rig, not_ready};
+use crate::front::Front;
 
 const DISCOVERY: &str = "/.well-known/openid-configuration";
 const KEYS: &str = "/openid/v1/jwks";
 const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
 const OFTEN: &str = "--oidc-poll-every=200ms";
 
-/// Answers some paths as the test says, and passes the others on to the API server if it is given one.
-struct Front {
-    server: Server,
-    answers: Arc<Mutex<HashMap<String, Value>>>,
-}
-
-impl Front {
-    async fn start(ca: &Ca, api_server: Option<String>) -> Self {
-        let answers = Arc::<Mutex<HashMap<String, Value>>>::default();
-        let (client, shared) = (ca.client(), answers.clone());
-        let router = Router::new().fallback(move |parts: Parts, body: Bytes| async move {
-            let scripted = shared.lock().get(parts.uri.path()).map(Value::to_string);
-            if let Some(text) = scripted {
-                return ([(header::CONTENT_TYPE, "application/json")], text).into_response();
-            }
-            let Some(upstream) = api_server else { return StatusCode::NOT_FOUND.into_response() };
-            let Ok(answer) = send_on(&client, &upstream, &parts, body).await else { return hang_up() };
-            let head = head_of(&answer);
-            let chunks = futures::stream::try_unfold(answer, |mut answer| async move {
-                let chunk = answer.chunk().await?;
-                Ok::<_, reqwest::Error>(chunk.map(|chunk| (chunk, answer)))
-            });
-            head.map(|_| Body::from_stream(chunks))
-        });
-        Self { server: Server::https(router, ca).await, answers }
-    }
-
-    fn set(&self, path: &str, answer: Value) {
-        self.answers.lock().insert(path.to_owned(), answer);
-    }
-}
-
 fn key_set(ids: &[&str]) -> Value {
     let key =
         |id: &&str| json!({"kty": "RSA", "use": "sig", "alg": "RS256", "kid": id, "n": "AQAB", "e": "AQAB"});
     json!({"keys": Vec::from_iter(ids.iter().map(key))})
+}
+
+/// The bucket policy that ccoctl writes.
+fn all_is_public() -> Value {
+    json!({"Version": "2012-10-17", "Statement": [
+        {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": format!("arn:aws:s3:::{BUCKET}/*")},
+    ]})
 }
 
 async fn published(rig: &Rig, ids: &[&str]) {
@@ -68,15 +33,6 @@ async fn published(rig: &Rig, ids: &[&str]) {
     eventually(&format!("the keys {ids:?} are published"), || async {
         let found = rig.cloud.published_key_ids(&bucket_url(BUCKET)).await?;
         ensure!(found == ids, "they are {found:?}");
-        Ok(())
-    })
-    .await;
-}
-
-async fn gauge(controller: &Controller, name: &str, value: f64) {
-    eventually(&format!("{name} is {value}"), || async {
-        let found = controller.metric(name).await?;
-        ensure!(found == value, "it is {found}");
         Ok(())
     })
     .await;
@@ -123,9 +79,7 @@ async fn only_the_two_documents_are_public_and_they_follow_the_signing_key_and_a
 
     // No API server has the old key any more, and then it is taken out of the bucket too.
     rig.set_signing_keys(&[1]).await;
-    let everything = json!({"Version": "2012-10-17", "Statement": [
-        {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": format!("arn:aws:s3:::{BUCKET}/*")},
-    ]});
+    let everything = all_is_public();
     let _controller = rig.publisher().args([OFTEN, "--root-check-every=1s"]).lead().await;
     rig.cloud.s3("PUT", &format!("/{BUCKET}?policy"), &everything.to_string()).await;
     rig.cloud.s3("PUT", &format!("/{BUCKET}/keys.json"), "{}").await;
@@ -160,7 +114,7 @@ async fn a_key_leaves_only_when_every_api_server_has_answered_without_it() {
     let publisher = rig.publisher().via(&usual.server.url());
     let controller = publisher.args([OFTEN, "--oidc-key-retention=1ms"]).lead().await;
     published(&rig, &["a", "found"]).await;
-    gauge(&controller, "keyturn_issuer_silent_api_servers", 1.0).await;
+    controller.gauge_is("keyturn_issuer_silent_api_servers", 1.0).await;
 
     other.set(KEYS, key_set(&["b"]));
     published(&rig, &["a", "b"]).await;
@@ -169,18 +123,18 @@ async fn a_key_leaves_only_when_every_api_server_has_answered_without_it() {
     usual.set(KEYS, key_set(&["c"]));
     published(&rig, &["a", "b", "c"]).await;
     usual.set(KEYS, key_set(&[]));
-    gauge(&controller, "keyturn_issuer_silent_api_servers", 2.0).await;
+    controller.gauge_is("keyturn_issuer_silent_api_servers", 2.0).await;
     polls(&controller, DISCOVERY, 3).await;
     published(&rig, &["a", "b", "c"]).await;
 
     // A key that cannot be published makes the issuer stale at once.
     rig.cloud.faults().on("PutObject").fail();
     usual.set(KEYS, key_set(&["d"]));
-    gauge(&controller, "keyturn_issuer_stale", 1.0).await;
+    controller.gauge_is("keyturn_issuer_stale", 1.0).await;
     rig.cloud.faults().clear();
     other.server.start().await;
     published(&rig, &["b", "d"]).await;
-    gauge(&controller, "keyturn_issuer_stale", 0.0).await;
+    controller.gauge_is("keyturn_issuer_stale", 0.0).await;
 }
 
 #[tokio::test]
@@ -278,9 +232,7 @@ async fn a_bucket_that_others_rely_on_is_left_as_it_is_and_ccoctls_own_is_taken_
     let blocks = "<PublicAccessBlockConfiguration><BlockPublicAcls>true</BlockPublicAcls>\
         <IgnorePublicAcls>true</IgnorePublicAcls><BlockPublicPolicy>false</BlockPublicPolicy>\
         <RestrictPublicBuckets>false</RestrictPublicBuckets></PublicAccessBlockConfiguration>";
-    let everything = json!({"Version": "2012-10-17", "Statement": [
-        {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": format!("arn:aws:s3:::{BUCKET}/*")},
-    ]});
+    let everything = all_is_public();
     put("", String::new()).await;
     put("?publicAccessBlock", blocks.to_owned()).await;
     put("?policy", everything.to_string()).await;

@@ -138,7 +138,7 @@ async fn an_unfit_pod_keeps_the_key_which_can_still_be_revoked(rig: &Rig, contro
     let ready = not_ready(rig, "unfit", "app/no-token").await;
     assert_eq!(ready["reason"], "ConsumersUnfit");
     assert!(ready["message"].as_str().unwrap().contains("serviceAccountToken"), "{ready}");
-    event(rig, "unfit", "Warning", "app/no-token").await;
+    rig.has_event("unfit", "Warning", "app/no-token").await;
     eventually("the request is counted", || async {
         ensure!(controller.metric(r#"keyturn_federated_requests{state="unfit"}"#).await? == 1.0);
         Ok(())

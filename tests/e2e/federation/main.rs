@@ -1,6 +1,7 @@
 //! Roles in place of keys on AWS, and the issuer that they trust.
 
 mod fixtures;
+mod front;
 mod issuer;
 mod life;
 mod plugin;

@@ -139,11 +139,6 @@ async fn put_policy(rig: &Rig, role: &str, name: &str, action: &str) {
         .await;
 }
 
-async fn remove(rig: &Rig, request: &str) {
-    rig.delete(REQUEST, request).await;
-    rig.gone(REQUEST, request).await;
-}
-
 /// Returns the provider's ARN.
 async fn a_new_role_costs_two_calls_and_trusts_only_its_accounts(rig: &Rig) -> String {
     let role = rig.federate("first").await;
@@ -215,7 +210,7 @@ async fn long_and_like_names_do_not_collide(rig: &Rig) {
     rig.federated("like").secret("app-b/c").apply(rig).await;
     let like = rig.has_role("like").await;
     assert!(like.name.starts_with(&format!("{}_", first.name)), "{like:?}");
-    remove(rig, "like").await;
+    rig.remove_request("like").await;
     role_gone(rig, &like.name).await;
     assert_eq!(rig.has_role("b-c").await, first);
 }
@@ -234,7 +229,7 @@ async fn what_iam_cannot_hold_is_named(rig: &Rig) {
     ] {
         not_ready(rig, request, text).await;
         assert!(!rig.exists("Secret", &format!("app/{request}")).await.unwrap());
-        remove(rig, request).await;
+        rig.remove_request(request).await;
         role_gone(rig, &name_for(request)).await;
     }
 }
@@ -246,7 +241,7 @@ async fn a_strangers_role_is_left_alone(rig: &Rig, provider: &str) {
     not_ready(rig, "taken", "belongs to someone else").await;
     rig.federated("taken").annotation(ADOPT, "true").secret("app/free").apply(rig).await;
     assert_eq!(rig.has_role("taken").await.name, name_for("free"));
-    remove(rig, "taken").await;
+    rig.remove_request("taken").await;
     assert_eq!(rig.cloud.role(&arn).await.unwrap(), before);
 }
 
@@ -291,7 +286,7 @@ async fn a_secret_leads_only_to_a_role_that_was_made_for_it(rig: &Rig, provider:
             Ok(())
         })
         .await;
-        remove(rig, secret).await;
+        rig.remove_request(secret).await;
         role_gone(rig, &expected).await;
         let left = rig.cloud.role(&before.name).await.ok();
         assert_eq!(left, (!is_adopted).then_some(before));
@@ -321,14 +316,14 @@ async fn a_role_that_has_lost_its_marks_is_left_with_a_warning(rig: &Rig) {
         rig.cloud.admin("iam:UntagRole", &params).await;
         let before = rig.cloud.role(&name).await.unwrap();
         if is_deleted {
-            remove(rig, request).await;
+            rig.remove_request(request).await;
         } else {
             rig.annotate(REQUEST, request, "keyturn.dev/mode", "mint").await;
         }
-        event(rig, request, "Warning", &format!("left role {name} alone")).await;
+        rig.has_event(request, "Warning", &format!("left role {name} alone")).await;
         assert_eq!(rig.cloud.role(&name).await.unwrap(), before);
     }
-    remove(rig, "unwanted").await;
+    rig.remove_request("unwanted").await;
 }
 
 /// No watch tells of a change in the cloud, so these are found by the check at start.
@@ -379,7 +374,7 @@ async fn drift_is_repaired_and_an_orphan_is_reported(rig: &Rig, controller: Cont
     assert!(writes.all(|call| call.target == drifted.name || call.target == lost.name), "{calls:?}");
     assert_eq!(aws.role(&burdened.name).await.unwrap(), burdened);
 
-    remove(rig, "burdened").await;
+    rig.remove_request("burdened").await;
     role_gone(rig, &burdened.name).await;
     assert_eq!(aws.role(&orphan.name).await.unwrap(), orphan);
 }

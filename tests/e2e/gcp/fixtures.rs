@@ -2,12 +2,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+pub use testbed::FAILURE;
 use testbed::gcp::{self, PROJECT};
 use testbed::{Controller, Data, Gcp, REQUEST, Request, condition, eventually};
 
 pub type Rig = testbed::Rig<Gcp>;
 
-pub const FAILURE: &str = "CredentialsProvisionFailure";
 pub const INSUFFICIENT: &str = "InsufficientCloudCreds";
 pub const ROOT: &str = "kube-system/gcp-credentials";
 pub const READ_ONLY: &str = "cloud-credential-operator-gcp-ro-creds";
@@ -115,11 +115,6 @@ pub async fn taken_over(rig: &Rig, name: &str) {
 /// Makes the controller look at the cloud now, and not at its next hourly check.
 pub async fn poke(rig: &Rig, request: &str) {
     rig.annotate(REQUEST, request, "test/poke", fastrand::u64(..).to_string()).await;
-}
-
-pub async fn delete(rig: &Rig, request: &str) {
-    rig.delete(REQUEST, request).await;
-    rig.gone(REQUEST, request).await;
 }
 
 /// Everything in the project that has this text in its name, written with dashes.

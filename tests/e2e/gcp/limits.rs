@@ -65,8 +65,8 @@ async fn requests_share_a_role_and_a_full_quota_is_named(rig: &Rig) {
     creation.clear();
     let role = minted(rig, "one", &[CREATE]).await.role.unwrap();
     assert_eq!(minted(rig, "two", &[CREATE]).await.role.unwrap(), role);
-    delete(rig, "one").await;
-    delete(rig, "two").await;
+    rig.remove_request("one").await;
+    rig.remove_request("two").await;
     assert_eq!(rig.cloud.project().roles[&role].state, RoleState::Live);
 
     rig.cloud.edit(|project| project.quotas = Quotas { roles: 0, accounts: 0, keys: 0 });

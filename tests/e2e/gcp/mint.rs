@@ -34,7 +34,7 @@ async fn a_name_with_a_dot_gets_a_valid_account(rig: &Rig) {
         account.description.contains(uid.as_str().unwrap()) && account.description.ends_with("/img.registry")
     );
     assert_eq!(account.display_name, format!("{CLUSTER_NAME}-img.registry"));
-    delete(rig, "img.registry").await;
+    rig.remove_request("img.registry").await;
     assert_eq!(traces(rig, "img-registr"), [""; 0]);
 }
 
@@ -73,7 +73,7 @@ async fn a_bad_request_names_its_fault_and_leaves_nothing(rig: &Rig) {
         Ok(())
     })
     .await;
-    delete(rig, "bad-right").await;
+    rig.remove_request("bad-right").await;
 }
 
 async fn an_api_that_is_off_is_named_and_can_be_skipped(rig: &Rig) {
@@ -159,7 +159,7 @@ async fn what_is_changed_by_hand_is_mended_or_reported() {
     // The controller must not make the account again before the request goes.
     let held = rig.cloud.faults().on("CreateServiceAccount").fail();
     rig.cloud.edit(|project| project.delete_account(account));
-    delete(&rig, "app").await;
+    rig.remove_request("app").await;
     held.clear();
     assert_eq!(traces(&rig, account), [""; 0]);
 }

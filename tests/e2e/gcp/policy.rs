@@ -46,7 +46,7 @@ async fn conditions_and_a_concurrent_change_are_kept(rig: &Rig) {
         rig.cloud.faults().calls().iter().any(|call| call.op == "SetIamPolicy" && call.status == Some(409))
     );
     assert!(rig.cloud.project().bindings.contains(&conditional));
-    delete(rig, "first").await;
+    rig.remove_request("first").await;
     assert_eq!(rig.cloud.project().bindings, expected);
 }
 
@@ -74,7 +74,7 @@ async fn waiting_edits_go_together_and_a_bad_one_fails_alone(rig: &Rig) {
     let calls = faults.calls().into_iter().skip(earlier);
     let writes = calls.filter(|call| call.op == "SetIamPolicy" && call.status == Some(200)).count();
     assert!((1..names.len()).contains(&writes), "{writes} writes");
-    delete(rig, "bad").await;
+    rig.remove_request("bad").await;
 }
 
 async fn an_account_that_google_does_not_show_yet_is_neither_doubled_nor_lost(rig: &Rig) {

@@ -29,7 +29,7 @@ async fn a_root_is_probed_for_what_minting_really_needs_and_refused_in_plain_wor
     rig.root_annotated("mint").await;
     minted(&rig, "app", &[LIST]).await;
     mint(&rig, "app", &[CREATE]).await;
-    delete(&rig, "app").await;
+    rig.remove_request("app").await;
     assert_eq!(rig.cloud.identities().await, []);
 
     let failing = rig.cloud.faults().on("TestIamPermissions").fail();
@@ -51,8 +51,8 @@ async fn a_root_is_probed_for_what_minting_really_needs_and_refused_in_plain_wor
     rig.cloud.works(&rig.provisioned("app").await).await.unwrap();
     poke(&rig, "app").await;
     rig.reports("app", FAILURE, "needs permission iam.serviceAccountKeys.list").await;
-    delete(&rig, "app").await;
-    delete(&rig, "novel").await;
+    rig.remove_request("app").await;
+    rig.remove_request("novel").await;
     assert_eq!(rig.cloud.identities().await, []);
 
     rights.retain(|name| *name != "iam.serviceAccounts.create");

@@ -47,7 +47,7 @@ async fn the_go_operators_accounts_are_kept_its_role_is_never_written_and_the_ro
 
     let narrowed = mint(&rig, "registry", &[LIST]).await;
     assert!(narrowed.secret == secret && narrowed.role.unwrap().contains("/keyturn_"));
-    delete(&rig, "registry").await;
+    rig.remove_request("registry").await;
     assert_eq!(rig.cloud.project().roles[&role_name(SHARED)], shared);
 
     another_owners_account_needs_adopting(&rig).await;

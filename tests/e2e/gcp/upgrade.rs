@@ -67,7 +67,7 @@ async fn the_first_releases_accounts_roles_and_roots_keep_working_and_leave_noth
     let held = rig.cloud.faults().on("CreateServiceAccount").fail();
     rig.cloud.edit(|project| project.delete_account(&lost.account));
     for (name, before) in [("lost", &lost), ("kept", &kept), ("edited", &edited)] {
-        delete(&rig, name).await;
+        rig.remove_request(name).await;
         assert_eq!(traces(&rig, &before.account), [""; 0]);
     }
     held.clear();
@@ -97,7 +97,7 @@ async fn the_least_root_of_that_release_does_all_that_it_did(rig: &Rig, before: 
     assert_eq!(minted(rig, "least", &["dns.changes.create"]).await.role, moved.role);
 
     // As before, a root without iam.roles.delete leaves the role, unbound.
-    delete(rig, "least").await;
+    rig.remove_request("least").await;
     assert_eq!(traces(rig, &before.account), [before.role.clone().unwrap()]);
     assert_eq!(rig.cloud.identities().await, []);
 }

@@ -1,4 +1,5 @@
 use anyhow::ensure;
+pub use testbed::FAILURE;
 use testbed::openstack::{ApplicationCredential, CLOUDS_YAML, auth_of, key_id};
 use testbed::{
     CLUSTER_NAME, Cloud, Controller, Data, Evidence, OpenStack, REQUEST, condition, data, eventually,
@@ -7,7 +8,6 @@ use testbed::{
 pub type Rig = testbed::Rig<OpenStack>;
 
 pub const ROOT: &str = "kube-system/openstack-credentials";
-pub const FAILURE: &str = "CredentialsProvisionFailure";
 
 pub fn file(text: &str) -> Data {
     data([(CLOUDS_YAML, text)])

@@ -18,7 +18,7 @@ async fn in_mode_mint_each_request_has_a_restricted_credential_of_its_own() {
     rig.request("app/tenant").apply(&rig).await;
     rig.reports("app/tenant", "InsufficientCloudCreds", "set credentialsMode").await;
     assert!(!rig.exists("Secret", "app/tenant").await.unwrap());
-    delete(&rig, "app/tenant").await;
+    rig.remove_request("app/tenant").await;
     rig.set_mode("Mint").await;
     rig.root_annotated("mint").await;
 
@@ -59,11 +59,6 @@ async fn a_first_key_that_keystone_makes_after_a_crash_is_deleted(rig: &Rig, con
     minted(rig, "late", |_| true).await;
 }
 
-async fn delete(rig: &Rig, request: &str) {
-    rig.delete(REQUEST, request).await;
-    rig.gone(REQUEST, request).await;
-}
-
 async fn the_credential_is_restricted_marked_and_free_of_the_root(rig: &Rig) {
     let (secret, credential) = minted(rig, "first", |_| true).await;
     assert!(credential.unrestricted == Some(false) && credential.project_id == rig.cloud.project());
@@ -87,7 +82,7 @@ async fn a_lost_answer_leaks_nothing_and_deletion_takes_only_the_requests_own(ri
     rig.request("second").apply(rig).await;
     lost.hit(1).await;
     let (secret, _) = minted(rig, "second", |_| true).await;
-    delete(rig, "second").await;
+    rig.remove_request("second").await;
     assert!(credentials_of(rig, "second").await.is_empty() && rig.cloud.works(&secret).await.is_err());
     rig.cloud.works(&rig.root).await.unwrap();
     minted(rig, "first", |_| true).await;
@@ -96,7 +91,7 @@ async fn a_lost_answer_leaks_nothing_and_deletion_takes_only_the_requests_own(ri
 async fn another_owners_credential_is_refused_until_adopted(rig: &Rig) {
     rig.request("twin").apply(rig).await;
     let (_, earlier) = minted(rig, "twin", |_| true).await;
-    delete(rig, "twin").await;
+    rig.remove_request("twin").await;
     let mut marks: Value = serde_json::from_str(&earlier.description.unwrap()).unwrap();
     marks["keyturn.dev/cluster-uid"] = "another".into();
     let theirs = json!({"application_credential": {"name": earlier.name, "description": marks.to_string()}});
@@ -109,7 +104,7 @@ async fn another_owners_credential_is_refused_until_adopted(rig: &Rig) {
     assert!(matches!(&credentials_of(rig, "twin").await[..], [only] if only.id == theirs));
     rig.annotate(REQUEST, "twin", "keyturn.dev/adopt", "true").await;
     minted(rig, "twin", |found| found.id != theirs).await;
-    delete(rig, "twin").await;
+    rig.remove_request("twin").await;
 }
 
 async fn a_restricted_root_is_named_as_the_cause(rig: &Rig) {
@@ -124,7 +119,7 @@ async fn a_restricted_root_is_named_as_the_cause(rig: &Rig) {
     rig.set_root(&rig.cloud.password_root(&rig.cloud.user())).await;
     let (secret, _) = minted(rig, "third", |_| true).await;
     assert!(!secret[CLOUDS_YAML].contains(&rig.cloud.user().password));
-    delete(rig, "third").await;
+    rig.remove_request("third").await;
 }
 
 async fn an_edited_secret_steers_no_call(rig: &Rig, controller: &Controller) {

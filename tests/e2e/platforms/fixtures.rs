@@ -4,11 +4,10 @@ use std::ops::Deref;
 
 use anyhow::ensure;
 use serde_json::json;
+pub use testbed::FAILURE;
 use testbed::{
     Cloud, Controller, ControllerBuilder, Data, Evidence, REQUEST, Rig, Signal, condition, eventually, object,
 };
-
-pub const FAILURE: &str = "CredentialsProvisionFailure";
 
 /// It derefs to its [`Rig`].
 pub struct Site<C> {

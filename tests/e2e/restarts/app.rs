@@ -278,15 +278,6 @@ pub async fn next_second() {
     .await;
 }
 
-pub async fn gauge_is(restarter: &Controller, selector: &str, expected: f64) {
-    eventually(&format!("{selector} is {expected}"), || async {
-        let value = restarter.metric(selector).await?;
-        ensure!(value == expected, "it is {value}");
-        Ok(())
-    })
-    .await;
-}
-
 pub async fn stop(restarter: &Controller) {
     restarter.signal(Signal::TERM);
     assert!(restarter.wait().await.success());

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use testbed::{Cluster, HOME, object};
 
-use crate::app::{App, drain, gauge_is, namespace, next_second, publish, served_namespace, set, stop};
+use crate::app::{App, drain, namespace, next_second, publish, served_namespace, set, stop};
 use crate::{cluster, restarter};
 
 pub async fn each_kind_restarts_for_that_secret_alone_unless_it_opts_out(cluster: &Cluster) {
@@ -104,7 +104,7 @@ async fn an_upgrade_restarts_only_what_an_old_key_waits_for_and_no_later_change_
     publish(&cluster, "awaited/s", "second", Value::Null).await;
     drain(&cluster, "awaited/s", Timestamp::now().to_string()).await;
     let first = restarter(&cluster, "").lead().await;
-    gauge_is(&first, "keyturn_followed_workloads", 3.0).await;
+    first.gauge_is("keyturn_followed_workloads", 3.0).await;
     awaited.event("Restarted", "the old one waits").await;
     cluster.quiet().await;
     for app in [&stale, &revoked] {

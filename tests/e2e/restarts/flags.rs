@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use testbed::{Cluster, Controller, object};
 
-use crate::app::{App, gauge_is, namespace, publish, set, stop};
+use crate::app::{App, namespace, publish, set, stop};
 use crate::restarter;
 
 pub async fn a_dry_run_only_reports(cluster: &Cluster) {
@@ -12,7 +12,7 @@ pub async fn a_dry_run_only_reports(cluster: &Cluster) {
     let app = App::new(cluster, "Deployment", "dry/app").create().await;
     app.ready().await;
     let restarter = restarter(cluster, "--dry-run").lead().await;
-    gauge_is(&restarter, "keyturn_followed_workloads", 1.0).await;
+    restarter.gauge_is("keyturn_followed_workloads", 1.0).await;
     set(cluster, "dry/s", "second").await;
     app.event("WouldRestart", "secret/dry/s changed (keys: token)").await;
     stop(&restarter).await;

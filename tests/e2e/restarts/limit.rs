@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use testbed::kubelet::UNREADY;
 use testbed::{Cluster, Controller, HOME, eventually, quiet};
 
-use crate::app::{App, drain, gauge_is, publish, served_namespace, stop};
+use crate::app::{App, drain, publish, served_namespace, stop};
 use crate::methods::unready_pod;
 use crate::{cluster, restarter};
 
@@ -34,7 +34,7 @@ async fn rests_with(restarter: &Controller, apps: &[App], stamped: usize) {
         Ok(())
     })
     .await;
-    gauge_is(restarter, WAITING, (apps.len() - stamped) as f64).await;
+    restarter.gauge_is(WAITING, (apps.len() - stamped) as f64).await;
     let calls = || async { restarter.api_calls().iter().filter(|call| call.resource != "leases").count() };
     quiet("the restarter's calls", calls).await;
     assert_eq!(count().await, stamped);
@@ -73,7 +73,7 @@ async fn restarts_take_turns_ccms_first_under_any_leader_until_a_revocation() {
     rests_with(&second, &apps, 2).await;
     release(&cluster, &apps[4]).await;
     apps[4].event("Restarted", "secret/line/s").await;
-    gauge_is(&second, WAITING, 2.0).await;
+    second.gauge_is(WAITING, 2.0).await;
     rests_with(&second, &apps, 3).await;
 
     publish(&cluster, "line/s", "third", json!({"v": 1, "revoked": true})).await;
@@ -121,8 +121,8 @@ async fn a_stuck_restart_gives_up_its_place_and_one_that_waits_is_not_stuck() {
         waited += usize::from(before.iter().any(|reason| *reason == "RestartWaiting"));
     }
     assert_eq!(waited, 2);
-    gauge_is(&restarter, "keyturn_stuck_restarts", 3.0).await;
-    gauge_is(&restarter, WAITING, 0.0).await;
+    restarter.gauge_is("keyturn_stuck_restarts", 3.0).await;
+    restarter.gauge_is(WAITING, 0.0).await;
     for app in &apps {
         release(&cluster, app).await;
         app.event("Restarted", "secret/line/s").await;

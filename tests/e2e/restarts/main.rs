@@ -97,8 +97,8 @@ async fn a_stuck_restart_is_reported_and_goes_on_when_it_can() {
         pacing::a_source_that_stays_missing_counts_as_stuck(&cluster, &restarter),
         pacing::a_paused_deployment_restarts_when_it_is_resumed(&cluster),
     );
-    app::gauge_is(&restarter, "keyturn_stuck_restarts", 0.0).await;
-    app::gauge_is(&restarter, "keyturn_stale_pods", 0.0).await;
+    restarter.gauge_is("keyturn_stuck_restarts", 0.0).await;
+    restarter.gauge_is("keyturn_stale_pods", 0.0).await;
     assert_eq!(standby.writes(), []);
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use testbed::kubelet::UNREADY;
 use testbed::{Cluster, Controller, eventually, key_of, object};
 
-use crate::app::{App, STAMP, drain, gauge_is, namespace, publish, served_namespace, set};
+use crate::app::{App, STAMP, drain, namespace, publish, served_namespace, set};
 
 const CONFIG_HASH: &str = "operator.openshift.io/config-hash";
 
@@ -169,7 +169,7 @@ pub async fn a_disruption_budget_is_honoured(cluster: &Cluster, leader: &Control
     set(cluster, "budget/s", "second").await;
 
     assert!(app.event("RestartStuck", "PodDisruptionBudget").await.contains("app-0"));
-    gauge_is(leader, "keyturn_stuck_restarts{reason=\"disruption_budget\"}", 1.0).await;
+    leader.gauge_is("keyturn_stuck_restarts{reason=\"disruption_budget\"}", 1.0).await;
     assert!(leader.metric("keyturn_stale_pods").await.unwrap() >= 1.0);
     for gauge in ["keyturn_stuck_restarts", "keyturn_stale_pods", "keyturn_followed_workloads"] {
         assert_eq!(standby.metric(gauge).await.unwrap(), 0.0);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testbed::kubelet::UNREADY;
 use testbed::{Cluster, Controller};
 
-use crate::app::{App, gauge_is, namespace, set};
+use crate::app::{App, namespace, set};
 
 /// A workload without pods, which is stamped for every change at once.
 async fn empty(cluster: &Cluster, name: &str) -> App {
@@ -78,9 +78,9 @@ pub async fn a_source_that_stays_missing_counts_as_stuck(cluster: &Cluster, rest
     let gauge = "keyturn_stuck_restarts{reason=\"source_missing\"}";
     cluster.delete("Secret", "gone/s").await;
     app.event("RestartStuck", "secret/gone/s").await;
-    gauge_is(restarter, gauge, 1.0).await;
+    restarter.gauge_is(gauge, 1.0).await;
     set(cluster, "gone/s", "first").await;
-    gauge_is(restarter, gauge, 0.0).await;
+    restarter.gauge_is(gauge, 0.0).await;
     app.assert_untouched().await;
 }
 

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 use testbed::{Cluster, HOME, eventually, key_of, object};
 
-use crate::app::{App, STATE, gauge_is, namespace, next_second, set, stop};
+use crate::app::{App, STATE, namespace, next_second, set, stop};
 use crate::{cluster, restarter};
 
 const FOLLOWED: &str = "keyturn_followed_workloads";
@@ -24,11 +24,11 @@ async fn only_a_change_restarts_and_none_is_missed() {
 
     // An install, then a failover to a newer version.
     let first = restarter(&cluster, "").lead().await;
-    gauge_is(&first, FOLLOWED, 3.0).await;
+    first.gauge_is(FOLLOWED, 3.0).await;
     let second = restarter(&cluster, "").env("RELEASE_VERSION", "9.9.9").start().await;
     second.ready().await;
     stop(&first).await;
-    gauge_is(&second, FOLLOWED, 3.0).await;
+    second.gauge_is(FOLLOWED, 3.0).await;
     cluster.quiet().await;
     assert_eq!(second.writes(), []);
     join_all([&steady, &changed, &renewed].map(App::assert_untouched)).await;
@@ -71,7 +71,7 @@ async fn state_of_an_unknown_format_is_reported_and_left_alone_and_changes_still
     let app = App::new(&cluster, "Deployment", "later/app").create().await;
     app.ready().await;
     let first = restarter(&cluster, "").lead().await;
-    gauge_is(&first, FOLLOWED, 1.0).await;
+    first.gauge_is(FOLLOWED, 1.0).await;
     stop(&first).await;
     let name = key_of(&app.state().await.unwrap().unwrap());
     let original = cluster.get("ConfigMap", &name).await.unwrap();
@@ -117,7 +117,7 @@ async fn many_workloads_are_recorded_pruned_and_restarted_and_unused_secrets_are
     stream::iter(0..count).for_each_concurrent(4, async |n| drop(app(n).create().await)).await;
     let first = restarter(cluster, "").lead().await;
     cluster.create(object("Secret", "many/unused", json!({"stringData": {"a": "b"}}))).await;
-    gauge_is(&first, FOLLOWED, count as f64).await;
+    first.gauge_is(FOLLOWED, count as f64).await;
     records_are(cluster, count).await;
 
     cluster.delete("Deployment", &app(0).key).await;
@@ -130,7 +130,7 @@ async fn many_workloads_are_recorded_pruned_and_restarted_and_unused_secrets_are
 
     cluster.delete("Deployment", &app(2).key).await;
     let second = restarter(cluster, "--lease-duration=1h --renew-deadline=30m").lead().await;
-    gauge_is(&second, FOLLOWED, (count - 3) as f64).await;
+    second.gauge_is(FOLLOWED, (count - 3) as f64).await;
     records_are(cluster, count - 3).await;
     assert_eq!(second.writes().into_iter().find(|call| call.verb != "delete"), None);
 

@@ -1,6 +1,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+pub use testbed::FAILURE;
 use testbed::{Cloud, Data, HOME, REQUEST, Rig, RuleBuilder, condition, eventually, object};
 
 use crate::platforms::Minting;
@@ -9,7 +10,6 @@ pub const MAX_AGE: &str = "keyturn.dev/max-age";
 pub const MIN_OVERLAP: &str = "keyturn.dev/min-overlap";
 pub const MAX_OVERLAP: &str = "keyturn.dev/max-overlap";
 pub const KEEP_DISABLED: &str = "keyturn.dev/keep-disabled";
-pub const FAILURE: &str = "CredentialsProvisionFailure";
 const RECORD: &str = "keyturn.dev/rotation";
 
 /// A minted request, with its Secret at `app/NAME`.

@@ -2,11 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use testbed::{APP, Aws, Cloud, Cluster, HOME, REQUEST, Request, Rig, Signal, aws, condition, object};
+use testbed::{
+    APP, Aws, Cloud, Cluster, FAILURE, HOME, REQUEST, Request, Rig, Signal, aws, condition, object,
+};
 
 use crate::fixtures::*;
-
-const FAILURE: &str = "CredentialsProvisionFailure";
 
 fn request(key: &str) -> Request {
     Request::new(key, aws::provider_spec(&["s3:ListAllMyBuckets"]))

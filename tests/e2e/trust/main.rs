@@ -4,9 +4,7 @@ mod bundles;
 mod own_certificate;
 mod proxy;
 
-use testbed::{Aws, Controller, Rig};
-
-const FAILURE: &str = "CredentialsProvisionFailure";
+use testbed::{Aws, Controller, FAILURE, Rig};
 
 /// An explicit mode, so that requests depend on nothing but the way to the cloud.
 async fn rig() -> Rig<Aws> {

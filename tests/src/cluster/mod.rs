@@ -35,7 +35,8 @@ struct Inner {
     port: Port,
     ca: Ca,
     issuer: Issuer,
-    signing: Mutex<signing::Signing>,
+    /// The first signs new tokens, and all are accepted.
+    signing_keys: Mutex<Vec<usize>>,
     admin_token: String,
     http: reqwest::Client,
     audit: Mutex<audit::Reader>,
@@ -100,7 +101,6 @@ impl ClusterBuilder {
             (Ca::generate(), Port::reserve(), format!("{:032x}", fastrand::u128(..)));
         let url =
             self.issuer.clone().unwrap_or_else(|| format!("https://issuer-{:08x}.test", fastrand::u32(..)));
-        let signing = Mutex::new(signing::Signing { issuers: vec![url.clone()], keys: vec![0] });
         let issuer = Issuer {
             url,
             address: port.addr().to_string(),
@@ -117,7 +117,7 @@ impl ClusterBuilder {
             http: ca.client(),
             ca,
             issuer,
-            signing,
+            signing_keys: Mutex::new(vec![0]),
             admin_token,
             audit: Mutex::default(),
             dir: paths::scratch("cluster"),

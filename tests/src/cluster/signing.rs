@@ -7,25 +7,11 @@ use serde_json::json;
 use super::{Cluster, object};
 use crate::issuer::key_pem;
 
-/// In both lists the first is used for new tokens, and all are accepted.
-pub(super) struct Signing {
-    pub issuers: Vec<String>,
-    pub keys: Vec<usize>,
-}
-
 impl Cluster {
     /// Restarts the API server with these keys, which are numbered 0 to 4. The first signs. A cluster begins
     /// with key 0. A controller's own token dies with the key that signed it.
     pub async fn set_signing_keys(&self, keys: &[usize]) {
-        self.0.signing.lock().keys = keys.to_vec();
-        self.stop_api_server().await;
-        self.start_api_server().await;
-    }
-
-    /// Restarts the API server with a new issuer. It still accepts the former, and [`Self::issuer`] stays the first.
-    pub async fn change_issuer(&self, url: &str) {
-        self.0.signing.lock().issuers.retain(|former| former != url);
-        self.0.signing.lock().issuers.insert(0, url.to_owned());
+        *self.0.signing_keys.lock() = keys.to_vec();
         self.stop_api_server().await;
         self.start_api_server().await;
     }
@@ -49,15 +35,15 @@ impl Cluster {
 
     /// Writes the keys, and gives the API server's flags.
     pub(super) fn signing_flags(&self) -> Vec<String> {
-        let signing = self.0.signing.lock();
-        let mut flags = vec![format!("--service-account-signing-key-file=issuer-{}.key", signing.keys[0])];
-        for &number in &signing.keys {
+        let (keys, url) = (self.0.signing_keys.lock().clone(), &self.issuer().url);
+        let mut flags = vec![format!("--service-account-signing-key-file=issuer-{}.key", keys[0])];
+        for number in keys {
             self.write_file(&format!("issuer-{number}.key"), &key_pem(number));
             flags.push(format!("--service-account-key-file=issuer-{number}.key"));
         }
-        flags.extend(signing.issuers.iter().map(|url| format!("--service-account-issuer={url}")));
-        if self.0.options.issuer.is_none() && signing.issuers[0] == self.issuer().url {
-            flags.push(format!("--service-account-jwks-uri={}/openid/v1/jwks", self.issuer().url));
+        flags.push(format!("--service-account-issuer={url}"));
+        if self.0.options.issuer.is_none() {
+            flags.push(format!("--service-account-jwks-uri={url}/openid/v1/jwks"));
         }
         flags
     }
