@@ -74,7 +74,7 @@ impl Issuer {
         self.askers.lock().insert(request.clone());
         self.asked.notify_one();
         let cache = self.watch.get_or_init(|| self.follow());
-        // If the API server refuses the watch for a time, no change of the record would wake the request. So it waits here.
+        // The watch may be refused for a time, and nothing would wake the request when that ends. So it waits here.
         cache.synced().await;
         match cache.values().pop() {
             Some(trust) => Trust::clone(&trust),

@@ -88,7 +88,7 @@ impl Standing {
     }
 }
 
-/// The description that ccoctl gives. It is all that says which Secret one of its roles was made for, since it cuts their names.
+/// The description that ccoctl gives. It cuts the names of its roles, so only this says which Secret one was made for.
 pub fn description(request: &CredentialsRequest) -> String {
     format!("OpenShift role for {}", request.target())
 }
