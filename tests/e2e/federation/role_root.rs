@@ -135,6 +135,15 @@ async fn a_role_takes_over_from_a_key_is_never_copied_and_mints_across_the_expir
     })
     .await;
 
+    rig.set_mode("Passthrough").await;
+    rig.reports("late", FAILURE, "never copied").await;
+    rig.annotate(REQUEST, "late", "keyturn.dev/revoke", "1").await;
+    eventually("the key that no copy can replace is revoked", || async {
+        ensure!(rig.cloud.works(&minted).await.is_err(), "the old key works");
+        rig.cloud.works(&rig.secret("app/late").await?).await
+    })
+    .await;
+
     outlive_sessions(&rig, &root).await;
     rig.delete(REQUEST, "late").await;
     rig.gone(REQUEST, "late").await;

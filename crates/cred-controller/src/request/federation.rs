@@ -2,6 +2,7 @@
 
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
+use keyturn_rules::aws::ROLE_ARN_FIELD;
 use keyturn_rules::failure::{Cause, Result};
 use keyturn_rules::ledger::Item;
 use keyturn_rules::secret::Data;
@@ -9,7 +10,6 @@ use keyturn_rules::spec::status_field;
 
 use super::admit::Admitted;
 use super::context::Context;
-use super::mode::ROLE_ARN;
 use super::view::View;
 use crate::lifecycle::desired::Desired;
 use crate::lifecycle::role::Role;
@@ -45,7 +45,7 @@ pub async fn observe(cx: &Context, view: &mut View, wanted: Option<Result<()>>) 
         Role { is_wanted: wanted.is_some(), needs_trial: cx.options.check_tokens, ..on_record(view) };
     let Some(wanted) = wanted else { return };
     let platform = view.platform.clone();
-    let arn = status_field(&view.request, ROLE_ARN);
+    let arn = status_field(&view.request, ROLE_ARN_FIELD);
     let form = platform.roles().zip(arn).and_then(|(roles, arn)| roles.secret(&view.request, &arn).ok());
     view.seen.role.is_recorded = form.is_some();
     view.set_role_form(form.unwrap_or_default());

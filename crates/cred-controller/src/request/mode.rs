@@ -4,6 +4,7 @@ use keyturn_clouds::Verdict;
 use keyturn_common::api::request::CredentialsRequest;
 use keyturn_common::mode::Mode;
 use keyturn_common::platform::Provider;
+use keyturn_rules::aws::ROLE_ARN_FIELD;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::secret::Data;
 use keyturn_rules::spec::status_field;
@@ -15,8 +16,6 @@ use crate::setup::Cloud;
 
 /// The field of `providerStatus` that names the Secret which got the root in mode `""`.
 pub const COPIED_TO: &str = "copiedTo";
-/// The field of `providerStatus` that has the ARN of the request's role.
-pub const ROLE_ARN: &str = "roleARN";
 
 pub struct Choice {
     pub desired: Desired,
@@ -85,6 +84,10 @@ impl Chooser<'_> {
             Err(_) => self.cx.roots.fallback().and_then(|fallback| fallback.verdict.clone()),
         };
         match desired(mode, verdict.as_ref(), history) {
+            // No copy can come, so the key that stays must go on being rotated, and be open to `revoke`.
+            Some(Desired::RootCopy) if history.has_identity && self.root_is_a_role() => {
+                Ok(Choice { complaint: Some(never_copied(self.cloud)), ..Desired::Minted.into() })
+            }
             Some(Desired::RootCopy) => self.copy(mode == Mode::Probe).await,
             Some(desired) => Ok(desired.into()),
             None if self.root.is_ok() && verdict == Some(Verdict::Passthrough) => {
@@ -110,7 +113,7 @@ impl Chooser<'_> {
         let is_noted_as_copy = status_field(request, COPIED_TO) == Some(request.target().to_string());
         let held_role = platform.roles().and_then(|roles| roles.arn_in(self.held)).filter(|_| !has_key);
         let history = History {
-            has_role_already: held_role.is_some() && held_role == status_field(request, ROLE_ARN),
+            has_role_already: held_role.is_some() && held_role == status_field(request, ROLE_ARN_FIELD),
             may_have_minted: history.may_have_minted && has_key && !self.holds_a_root(),
             was_copied: !is_token && (is_shown_as_copy || is_noted_as_copy),
             has_root_already: request.is_provisioned() && self.holds_a_root(),
@@ -130,6 +133,10 @@ impl Chooser<'_> {
     /// The one that is stored, or the one that was published before it.
     pub fn holds_a_root(&self) -> bool {
         self.holds_stored_root() || self.cx.roots.fallback().is_some_and(|it| it.knows(self.held))
+    }
+
+    fn root_is_a_role(&self) -> bool {
+        self.root.as_ref().is_ok_and(|root| root.passthrough.is_none())
     }
 
     fn holds_stored_root(&self) -> bool {
@@ -176,7 +183,7 @@ impl Chooser<'_> {
 
 fn never_copied(cloud: &Cloud) -> Failure {
     Cause::Blocked.because(format!(
-        "root Secret {} names a role, which is never copied, so this request's Secret stays as it is; set the mode \
+        "root Secret {} names a role, which is never copied, so this request keeps what it has; set the mode \
          to Mint or Federate, or annotate the request with keyturn.dev/mode",
         cloud.provider.root()
     ))

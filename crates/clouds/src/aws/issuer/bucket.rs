@@ -5,7 +5,8 @@ use keyturn_rules::failure::{Cause, Failure, Result};
 use serde_json::Value;
 
 use super::policy::{mended_policy, opens_more, widened_policy};
-use super::s3::{S3, XMLNS, elements, escaped};
+use super::s3::S3;
+use super::xml;
 use crate::aws::tags::{CLUSTER, Tags};
 use crate::naming;
 
@@ -18,7 +19,7 @@ const OPEN_BY_POLICY: [bool; 4] = [true, true, false, false];
 pub const ACCOUNT_BLOCK: &str =
     "the account's Block Public Access settings must allow a public bucket policy";
 
-/// Makes the bucket if need be. Returns the XML-escaped tags to [`claim`] it with, or `None` if it has this cluster's
+/// Makes the bucket if need be. Returns the tags to [`claim`] it with, or `None` if it has this cluster's
 /// mark. Another cluster's bucket is refused, since each would withdraw the other's keys.
 pub async fn unclaimed(s3: &S3<'_>, wanted: &Tags) -> Result<Option<Tags>> {
     let tagging = match s3.get("s3:GetBucketTagging", "?tagging").await {
@@ -26,9 +27,7 @@ pub async fn unclaimed(s3: &S3<'_>, wanted: &Tags) -> Result<Option<Tags>> {
         other => other.map_err(|failure| maybe_foreign(s3, failure))?,
     };
     let tagging = tagging.unwrap_or_default();
-    let part = |tag: &str, name: &str| elements(tag, name).concat();
-    let mut tags: Tags =
-        elements(&tagging, "Tag").into_iter().map(|tag| (part(tag, "Key"), part(tag, "Value"))).collect();
+    let mut tags: Tags = xml::texts(&tagging, "Key").into_iter().zip(xml::texts(&tagging, "Value")).collect();
     match tags.get(CLUSTER) {
         Some(uid) if Some(uid) == wanted.get(CLUSTER) => return Ok(None),
         Some(uid) => {
@@ -42,7 +41,7 @@ pub async fn unclaimed(s3: &S3<'_>, wanted: &Tags) -> Result<Option<Tags>> {
         None => {}
     }
     for (key, value) in wanted {
-        tags.entry(escaped(key)).or_insert_with(|| escaped(value));
+        tags.entry(key.clone()).or_insert_with(|| value.clone());
     }
     Ok(Some(tags))
 }
@@ -53,13 +52,13 @@ pub async fn claim(s3: &S3<'_>, tags: &Tags, objects: &[&str]) -> Result<()> {
     let [block_acls, ignore_acls, _, is_restricted] = blocks;
     if !ignore_acls || (!is_restricted && opens_more(&policy, &s3.arn)) {
         let list = s3.get("s3:ListBucket", "?list-type=2").await?.unwrap_or_default();
-        let is_other = |name: &&str| !name.ends_with('/') && !objects.contains(name);
-        if let Some(other) = elements(&list, "Key").into_iter().find(is_other) {
+        let is_other = |name: &String| !name.ends_with('/') && !objects.contains(&name.as_str());
+        if let Some(other) = xml::texts(&list, "Key").into_iter().find(is_other) {
             return Err(Cause::Taken.because(format!(
                 "bucket {} holds other objects that may be public, such as {}, and Keyturn would make them private; \
                  move them, or choose another bucket",
                 s3.bucket,
-                text::quoted(other)
+                text::quoted(&other)
             )));
         }
         // STS may be reading the documents now, by an ACL that is lost when they are written, or by another name.
@@ -69,8 +68,14 @@ pub async fn claim(s3: &S3<'_>, tags: &Tags, objects: &[&str]) -> Result<()> {
             set_access(s3, blocks, policy, [block_acls, ignore_acls, false, false]).await?;
         }
     }
-    let tags = tags.iter().map(|(key, value)| format!("<Tag><Key>{key}</Key><Value>{value}</Value></Tag>"));
-    let body = format!("<Tagging {XMLNS}><TagSet>{}</TagSet></Tagging>", Vec::from_iter(tags).concat());
+    let body = xml::document("Tagging", |tagging| {
+        let mut set = tagging.start_el("TagSet").finish();
+        for (key, value) in tags {
+            let mut tag = set.start_el("Tag").finish();
+            xml::leaf(&mut tag, "Key", key);
+            xml::leaf(&mut tag, "Value", value);
+        }
+    });
     s3.put("s3:PutBucketTagging", "?tagging", &body, Vec::new()).await
 }
 
@@ -94,7 +99,7 @@ pub async fn open(s3: &S3<'_>) -> Result<()> {
 /// The [`BLOCKS`], and the policy or null.
 async fn access(s3: &S3<'_>) -> Result<([bool; 4], Value)> {
     let found = s3.get("s3:GetBucketPublicAccessBlock", "?publicAccessBlock").await?.unwrap_or_default();
-    let blocks = BLOCKS.map(|name| elements(&found, name).concat().trim().eq_ignore_ascii_case("true"));
+    let blocks = BLOCKS.map(|name| xml::texts(&found, name).concat().trim().eq_ignore_ascii_case("true"));
     let policy = match s3.get("s3:GetBucketPolicy", "?policy").await? {
         Some(text) => serde_json::from_str(&text)
             .map_err(|_| Cause::Passing.because("s3:GetBucketPolicy: the answer is not JSON"))?,
@@ -127,8 +132,8 @@ async fn set_access(
 }
 
 async fn block(s3: &S3<'_>, blocks: [bool; 4]) -> Result<()> {
-    let settings = BLOCKS.iter().zip(blocks).map(|(name, is_on)| format!("<{name}>{is_on}</{name}>"));
-    let settings = Vec::from_iter(settings).concat();
-    let body = format!("<PublicAccessBlockConfiguration {XMLNS}>{settings}</PublicAccessBlockConfiguration>");
+    let body = xml::document("PublicAccessBlockConfiguration", |settings| {
+        BLOCKS.iter().zip(blocks).for_each(|(name, is_on)| xml::leaf(settings, name, &is_on.to_string()));
+    });
     s3.put("s3:PutBucketPublicAccessBlock", "?publicAccessBlock", &body, Vec::new()).await
 }

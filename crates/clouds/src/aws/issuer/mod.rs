@@ -7,6 +7,7 @@ mod policy;
 mod provider;
 mod s3;
 mod served;
+mod xml;
 
 use async_trait::async_trait;
 use keyturn_common::text;

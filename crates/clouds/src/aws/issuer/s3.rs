@@ -18,13 +18,12 @@ use keyturn_common::key;
 use keyturn_rules::failure::{Cause, Failure, Result};
 use keyturn_rules::secret::Data;
 
-use super::address;
+use super::{address, xml};
 use crate::aws::context::Aws;
 use crate::aws::send::read_error;
 use crate::client::Effect;
 use crate::http::{Answer, Request};
 
-pub const XMLNS: &str = r#"xmlns="http://s3.amazonaws.com/doc/2006-03-01/""#;
 const OWNER: &str = "x-amz-expected-bucket-owner";
 
 type Headers = Vec<(&'static str, String)>;
@@ -104,11 +103,9 @@ impl<'a> S3<'a> {
     pub async fn create(&self) -> Result<()> {
         let body = match self.region.as_str() {
             "us-east-1" => String::new(),
-            region => format!(
-                "<CreateBucketConfiguration {XMLNS}><LocationConstraint>{}</LocationConstraint>\
-                 </CreateBucketConfiguration>",
-                escaped(region)
-            ),
+            region => {
+                xml::document("CreateBucketConfiguration", |it| xml::leaf(it, "LocationConstraint", region))
+            }
         };
         let headers = vec![("content-type", "application/xml".to_owned())];
         let request = self.signed(Method::PUT, "", headers, &body).await?;
@@ -148,7 +145,7 @@ fn region_in(answer: &Answer) -> Option<String> {
 }
 
 fn code(answer: &Answer) -> Option<String> {
-    elements(&String::from_utf8_lossy(&answer.body), "Code").first().map(|code| (*code).to_owned())
+    xml::texts(&String::from_utf8_lossy(&answer.body), "Code").pop()
 }
 
 fn refusal(answer: &Answer) -> Failure {
@@ -166,21 +163,11 @@ fn refusal(answer: &Answer) -> Failure {
             (Cause::Passing, "the bucket is not ready".to_owned())
         }
         _ => {
-            let message = elements(&body, "Message").first().copied();
-            return read_error(answer.status.as_u16(), Some(&code), message, 0);
+            let message = xml::texts(&body, "Message").pop();
+            return read_error(answer.status.as_u16(), Some(&code), message.as_deref(), 0);
         }
     };
     cause.because(format!("{text} ({code})"))
-}
-
-/// What is inside each element of this name, still escaped.
-pub fn elements<'x>(xml: &'x str, name: &str) -> Vec<&'x str> {
-    let (start, end) = (format!("<{name}>"), format!("</{name}>"));
-    xml.split(start.as_str()).skip(1).filter_map(|rest| Some(rest.split_once(end.as_str())?.0)).collect()
-}
-
-pub fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 #[cfg(test)]
