@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Subject;
 use crate::chaos::injection::Caught;
+use crate::federation::BUCKET;
 use crate::{Call, Faults, Rule};
 
 /// Reads keep their first answers. Once `created` is set, new keys are refused and a new identity is not found.
@@ -13,7 +14,9 @@ pub fn rules<C: Subject>(
     created: &Caught,
     is_identity: bool,
 ) -> Vec<Rule> {
-    let mut rules = vec![faults.on("*").when(|call| !call.write && !C::is_login(call)).freeze()];
+    // S3 shows what was written at once.
+    let may_lag = |call: &Call| !call.write && !C::is_login(call) && !call.target.starts_with(BUCKET);
+    let mut rules = vec![faults.on("*").when(may_lag).freeze()];
     let since = created.clone();
     let is_new = move |call: &Call| since.lock().is_some() && !old_keys.contains(&call.caller);
     rules.push(faults.on("*").when(C::is_login).when(is_new).error(C::UNKNOWN_KEY.0, C::UNKNOWN_KEY.1));
