@@ -46,6 +46,7 @@ const FEDERATE: Event = SetMode(Mode::Federate);
 const FIRST_ROLE: Opening = (Mode::Federate, &[]);
 const FEDERATED: Opening = (Mode::Federate, &[StartPod]);
 const ROLE_MOVING: Opening = (Mode::Federate, &[StartPod, SetTarget(2)]);
+const ROLE_MOVING_BACK: Opening = (Mode::Federate, &[StartPod, SetTarget(2), SetTarget(0)]);
 const MAKING_A_ROLE: Opening = (Mode::Mint, &[StartPod, FEDERATE]);
 const TO_A_ROLE: Opening = (Mode::Mint, &[StartPod, FEDERATE, Wait(2)]);
 const COPY_TO_A_ROLE: Opening = (Mode::Passthrough, &[StartPod, FEDERATE, Wait(2)]);
@@ -102,7 +103,7 @@ fn the_promises_hold_in_a_pause_and_around_a_window() {
 
 #[test]
 fn the_promises_hold_for_a_role() {
-    holds_after(&[FIRST_ROLE, FEDERATED, ROLE_MOVING], 0);
+    holds_after(&[FIRST_ROLE, FEDERATED, ROLE_MOVING, ROLE_MOVING_BACK], 0);
 }
 
 #[test]

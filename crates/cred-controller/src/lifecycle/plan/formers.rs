@@ -19,7 +19,11 @@ pub fn is_unentered(seen: &Observed, at: &Key) -> bool {
 pub fn enter(seen: &Observed) -> Ledger {
     let mut next = seen.ledger.clone();
     next.retiring.retain(|entry| !seen.is_retired(&entry.item));
-    next.remove(&Item::Secret(seen.target.clone()));
+    // A Secret that is named again stays in the ledger until the note has it, which is the next step. Otherwise
+    // one more edit of `secretRef` would leave no trace of it.
+    if !seen.note.secret.as_ref().is_some_and(|at| is_unentered(seen, at)) {
+        next.remove(&Item::Secret(seen.target.clone()));
+    }
     let had_credential = seen.desired != Desired::Minted || !seen.keys().is_empty();
     let may_have_moved = seen.is_edited && seen.secret.is_none() && had_credential;
     let is_noted = |other: &Other| seen.note.secret.as_ref() == Some(&other.at);
