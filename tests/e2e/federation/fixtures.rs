@@ -35,6 +35,16 @@ pub async fn not_ready(rig: &Rig, request: &str, text: &str) -> Value {
     .await
 }
 
+/// Waits until the object has an Event with this reason.
+pub async fn announced(rig: &Rig, kind: &str, key: &str, reason: &str) {
+    eventually(&format!("{kind} {key} has an Event {reason}"), || async {
+        let events = rig.events(kind, key).await?;
+        ensure!(events.iter().any(|event| event["reason"] == reason), "{events:?}");
+        Ok(())
+    })
+    .await;
+}
+
 /// Waits until there is no role of this name or ARN.
 pub async fn role_gone(rig: &Rig, name: &str) {
     eventually(&format!("role {name} is gone"), || async {

@@ -6,7 +6,7 @@ use testbed::aws::bucket_url;
 use testbed::issuer::key_id;
 use testbed::{Aws, CLUSTER_NAME, Cloud, Cluster, Controller, HOME, REQUEST, Signal, eventually};
 
-use crate::fixtures::{AUDIENCE, BUCKET, FAILURE, Rig, not_ready};
+use crate::fixtures::{AUDIENCE, BUCKET, FAILURE, Rig, announced, not_ready, role_gone};
 use crate::front::Front;
 
 const DISCOVERY: &str = "/.well-known/openid-configuration";
@@ -33,6 +33,18 @@ async fn published(rig: &Rig, ids: &[&str]) {
     eventually(&format!("the keys {ids:?} are published"), || async {
         let found = rig.cloud.published_key_ids(&bucket_url(BUCKET)).await?;
         ensure!(found == ids, "they are {found:?}");
+        Ok(())
+    })
+    .await;
+}
+
+fn record() -> String {
+    format!("{HOME}/keyturn-issuer")
+}
+
+async fn recorded(rig: &Rig, text: &str) {
+    eventually(&format!("the record has {text}"), || async {
+        ensure!(rig.secret(&record()).await?["record.json"].contains(text), "it has not");
         Ok(())
     })
     .await;
@@ -124,6 +136,7 @@ async fn a_key_leaves_only_when_every_api_server_has_answered_without_it() {
     published(&rig, &["a", "b", "c"]).await;
     usual.set(KEYS, key_set(&[]));
     controller.gauge_is("keyturn_issuer_silent_api_servers", 2.0).await;
+    controller.gauge_is("keyturn_issuer_keys", 3.0).await;
     polls(&controller, DISCOVERY, 3).await;
     published(&rig, &["a", "b", "c"]).await;
 
@@ -135,22 +148,19 @@ async fn a_key_leaves_only_when_every_api_server_has_answered_without_it() {
     other.server.start().await;
     published(&rig, &["b", "d"]).await;
     controller.gauge_is("keyturn_issuer_stale", 0.0).await;
+    controller.gauge_is("keyturn_issuer_keys", 2.0).await;
+    for reason in ["ApiServerSilent", "IssuerStale", "IssuerPublished"] {
+        announced(&rig, "Secret", &record(), reason).await;
+    }
 }
 
 #[tokio::test]
 async fn a_planted_key_is_removed_with_a_warning_and_the_clusters_own_is_recorded_before_it_is_published() {
     let rig = Rig::federating().await;
     let front = Front::start(rig.cluster.ca(), Some(rig.url())).await;
-    let record = format!("{HOME}/keyturn-issuer");
+    let record = record();
     let put = async |ids: &[&str]| {
         rig.cloud.s3("PUT", &format!("/{BUCKET}/keys.json"), &key_set(ids).to_string()).await
-    };
-    let recorded = async |text: &str| {
-        eventually(&format!("the record has {text}"), || async {
-            ensure!(rig.secret(&record).await?["record.json"].contains(text), "it has not");
-            Ok(())
-        })
-        .await
     };
     front.set(KEYS, key_set(&["own"]));
     let publisher = rig.publisher().via(&front.server.url());
@@ -166,15 +176,16 @@ async fn a_planted_key_is_removed_with_a_warning_and_the_clusters_own_is_recorde
         Ok(())
     })
     .await;
+    announced(&rig, "Secret", &record, "UnknownSigningKey").await;
     published(&rig, &["own"]).await;
 
     // While Keyturn does not keep the issuer, the keys are the admin's to publish.
     rig.set_mode("Manual").await;
-    recorded(r#""idle":true"#).await;
+    recorded(&rig, r#""idle":true"#).await;
     put(&["own", "by-hand"]).await;
     rig.set_mode("").await;
-    recorded("by-hand").await;
-    recorded(r#""idle":false"#).await;
+    recorded(&rig, "by-hand").await;
+    recorded(&rig, r#""idle":false"#).await;
     published(&rig, &["own", "by-hand"]).await;
 
     let unanswered = rig.cloud.faults().on("PutObject").hang();
@@ -215,7 +226,7 @@ async fn an_unusable_issuer_and_another_owners_bucket_are_refused_with_the_cause
     not_ready(&rig, "app", "holds the issuer of another cluster").await;
 
     let later = json!({"record.json": r#"{"v": 2}"#});
-    let record = format!("{HOME}/keyturn-issuer");
+    let record = record();
     rig.patch("Secret", &record, json!({"stringData": later})).await;
     not_ready(&rig, "app", "has format 2").await;
     assert_eq!(json!(rig.secret(&record).await.unwrap()), later);
@@ -302,4 +313,47 @@ async fn an_issuer_that_others_serve_is_checked_and_its_former_provider_goes_if_
         })
         .await;
     }
+
+    rig.remove_request("app").await;
+    front.set(DISCOVERY, json!({"issuer": url}));
+    a_shards_request_alone_has_the_issuer_kept_and_gets_a_role(&rig).await;
+    controller.stop(Signal::TERM).await;
+    an_issuer_behind_another_host_is_written_to_its_folder_and_stays_private(&rig, &front, &site).await;
+}
+
+/// The leader without a shard has neither a bucket nor a request of its own that asks for a role.
+async fn a_shards_request_alone_has_the_issuer_kept_and_gets_a_role(rig: &Rig) {
+    recorded(rig, r#""idle":true"#).await;
+    let shard = rig.cred_controller().args(["--shard=blue"]).lead().await;
+    rig.federated("blue").label("keyturn.dev/shard", "blue").apply(rig).await;
+    let role = rig.has_role("blue").await;
+    rig.remove_request("blue").await;
+    role_gone(rig, &role.name).await;
+    assert!(!shard.api_calls().iter().any(|call| call.uri.contains("openid")));
+}
+
+async fn an_issuer_behind_another_host_is_written_to_its_folder_and_stays_private(
+    rig: &Rig,
+    api_server: &Front,
+    site: &Front,
+) {
+    api_server.set(DISCOVERY, json!({"issuer": format!("{}/folder", site.server.url())}));
+    let publisher = rig.publisher().via(&api_server.server.url());
+    let controller = publisher.args([OFTEN, "--root-check-every=1s"]).lead().await;
+    controller.gauge_is("keyturn_issuer_stale", 1.0).await;
+    rig.federated("fronted").apply(rig).await;
+    not_ready(rig, "fronted", "the bucket, which does not exist").await;
+    rig.cloud.s3("PUT", &format!("/{BUCKET}"), "").await;
+    not_ready(rig, "fronted", "does not serve the cluster's keys").await;
+
+    let objects = rig.cloud.bucket(BUCKET).await.unwrap().objects;
+    let names = Vec::from_iter(objects.keys().map(String::as_str));
+    assert_eq!(names, ["folder/.well-known/openid-configuration", "folder/keys.json"]);
+    for (name, text) in &objects {
+        site.set(&format!("/{name}"), serde_json::from_str(text).unwrap());
+    }
+    let trust = rig.has_role("fronted").await.trust;
+    assert!(trust.to_string().contains("/folder:sub"), "{trust}");
+    let bucket = rig.cloud.bucket(BUCKET).await.unwrap();
+    assert!(bucket.policy.is_none() && bucket.tags.is_empty(), "{bucket:?}");
 }

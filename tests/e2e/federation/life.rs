@@ -20,6 +20,7 @@ async fn a_request_changes_between_a_key_and_a_role_and_no_pod_loses_its_credent
     a_key_and_then_a_role_stay_for_as_long_as_a_pod_holds_them(&rig).await;
     an_unfit_pod_keeps_the_key_which_can_still_be_revoked(&rig, &controller).await;
     a_slip_or_a_refused_role_takes_nothing_away(&rig).await;
+    an_immutable_secret_keeps_its_key(&rig).await;
     a_bad_spec_does_not_shield_the_key_that_a_role_has_replaced(&rig).await;
     a_named_role_stays_while_a_pod_could_not_use_a_key(&rig).await;
     a_secret_that_moves_keeps_its_role_for_the_pods_that_it_leaves(&rig).await;
@@ -38,7 +39,9 @@ async fn mode_federate_replaces_a_key_only_with_a_role_that_a_token_was_seen_to_
     let first = rig.provision("old").await;
     minting.stop(Signal::TERM).await;
     let flags = ["--credentials-mode", "Federate", "--check-tokens"];
-    let _controller = rig.publisher().as_admin().args(NO_OVERLAP).args(flags).lead().await;
+    let federating = rig.publisher().as_admin().args(NO_OVERLAP).args(flags);
+    let controller = federating.lead().await;
+    controller.gauge_is(r#"cco_credentials_mode{mode="federate"}"#, 1.0).await;
 
     rig.request("bare").apply(&rig).await;
     rig.request("elsewhere").provider("kind", "GCPProviderSpec").apply(&rig).await;
@@ -60,6 +63,14 @@ async fn mode_federate_replaces_a_key_only_with_a_role_that_a_token_was_seen_to_
     rig.has_role("old").await;
     key_gone(&rig, &key).await;
     assert_eq!(rig.cloud.roles().await.len(), 1);
+
+    // A role that AWS may not know everywhere yet replaces no key either.
+    controller.stop(Signal::TERM).await;
+    let key = rig.secret("app/exempt").await.unwrap();
+    let _controller = federating.args(["--key-propagation=1h"]).lead().await;
+    rig.annotate(REQUEST, "exempt", MODE, "federate").await;
+    assert_eq!(not_ready(&rig, "exempt", "once the cloud has had it").await["reason"], "RolePropagating");
+    assert_eq!(rig.secret("app/exempt").await.unwrap(), key);
 }
 
 #[tokio::test]
@@ -131,6 +142,7 @@ async fn a_key_and_then_a_role_stay_for_as_long_as_a_pod_holds_them(rig: &Rig) {
     start_pod(rig, "with-key", fit_pod_spec("both")).await;
     rig.annotate(REQUEST, "both", MODE, "federate").await;
     let role = rig.has_role("both").await;
+    announced(rig, REQUEST, "both", "RolePublished").await;
     rig.reports("both", "Rotating", "app/with-key").await;
     rig.cloud.works(&key).await.expect("a pod holds the key");
     rig.delete("Pod", "app/with-key").await;
@@ -203,6 +215,21 @@ async fn a_slip_or_a_refused_role_takes_nothing_away(rig: &Rig) {
     assert_eq!(rig.secret("app/slip").await.unwrap(), token_form);
     rig.assume(&token_form, "app/worker").await.expect("the role stays");
     delete(rig, "slip").await;
+}
+
+async fn an_immutable_secret_keeps_its_key(rig: &Rig) {
+    let key = with_key(rig, "frozen").await;
+    rig.patch("Secret", "app/frozen", json!({"immutable": true})).await;
+    // The controller learns of Secrets and of requests through separate watches.
+    rig.quiet().await;
+    rig.annotate(REQUEST, "frozen", MODE, "federate").await;
+    let ready = not_ready(rig, "frozen", "is immutable, so it cannot get a role").await;
+    assert_eq!(ready["reason"], "InvalidRequest");
+    rig.quiet().await;
+    assert_eq!(rig.secret("app/frozen").await.unwrap(), key);
+    rig.cloud.works(&key).await.expect("the key stays");
+    assert!(rig.cloud.roles().await.is_empty());
+    delete(rig, "frozen").await;
 }
 
 async fn a_bad_spec_does_not_shield_the_key_that_a_role_has_replaced(rig: &Rig) {

@@ -1,7 +1,7 @@
 //! The shared scenario on each platform and in each mode. Azure and vSphere run it in their own files.
 
 use serde_json::json;
-use testbed::{Aws, Data, FormOnly, Gcp, OpenStack, REQUEST, Server};
+use testbed::{Aws, Cloud, Data, FormOnly, Gcp, OpenStack, REQUEST, Rig, Server};
 
 use crate::fixtures::*;
 use crate::scenario::{Online, Scenario, a_refused_password_is_not_tried_again};
@@ -52,7 +52,24 @@ async fn aws_keeps_the_promises_when_it_mints_and_when_it_passes_through() {
 
 #[tokio::test]
 async fn gcp_keeps_the_promises_when_it_mints_and_when_it_passes_through() {
-    minted_and_then_passed_through(Gcp::start()).await;
+    let mut site = minted_and_then_passed_through(Gcp::start()).await;
+    mode_federate_is_refused_with_the_cause_and_changes_no_secret(&mut site).await;
+}
+
+async fn mode_federate_is_refused_with_the_cause_and_changes_no_secret(site: &mut Site<Gcp>) {
+    site.set_mode("Mint").await;
+    site.root_annotated("mint").await;
+    let key = site.provision("served").await;
+    let leave_it_to_the_flag = async |rig: &Rig<Gcp>| rig.set_mode("").await;
+    site.restart_after(leave_it_to_the_flag, |builder| builder.args(["--credentials-mode=Federate"])).await;
+    site.request("new").apply(site).await;
+    for name in ["served", "new"] {
+        site.reports(name, FAILURE, "Keyturn makes roles on AWS only").await;
+    }
+    site.quiet().await;
+    assert_eq!(site.held("served").await, key);
+    site.cloud.works(&key).await.unwrap();
+    assert!(!site.exists("Secret", "app/new").await.unwrap());
 }
 
 #[tokio::test]
@@ -99,7 +116,7 @@ async fn kubevirt_keeps_the_promises_and_platforms_without_a_provider_ignore_eve
     ] {
         let status = json!({"platform": platform, "platformStatus": {"type": platform}});
         let move_there =
-            async |rig: &testbed::Rig<_>| drop(rig.patch_status("Infrastructure", "cluster", status).await);
+            async |rig: &Rig<_>| drop(rig.patch_status("Infrastructure", "cluster", status).await);
         site.restart_after(move_there, |builder| builder).await;
         let name = platform.to_lowercase();
         site.request(&name).provider("kind", kind).apply(&site).await;
