@@ -6,9 +6,16 @@ use keyturn_rules::ledger::{Item, Ledger, Reason};
 use crate::lifecycle::desired::Desired;
 use crate::lifecycle::observed::{Observed, Other};
 
+/// Whether the ledger has yet to learn that the request has left this Secret.
 pub fn is_unentered(seen: &Observed, at: &Key) -> bool {
     let item = Item::Secret(at.clone());
-    seen.other(at).is_some() && seen.ledger.when(&item).is_none() && !seen.is_retired(&item)
+    // Its entry may be from an earlier move. The new Secret would then look as if someone had deleted it.
+    let lacks_the_move = seen.note.secret.as_ref() == Some(at)
+        && seen.secret.is_none()
+        && seen.ledger.moving_from.as_ref() != Some(at);
+    seen.other(at).is_some()
+        && (seen.ledger.when(&item).is_none() || lacks_the_move)
+        && !seen.is_retired(&item)
 }
 
 /// The ledger with every former Secret in it, and without what this pass has retired.
