@@ -35,6 +35,7 @@ const DISABLED_WHOLE: Opening = (Mode::Mint, &[StartPod, SetMode(Mode::Token), W
 const LEAKED: Opening = (Mode::Mint, &[StartPod, Rotate, StartPod, Revoke]);
 const REVOKING: Opening = (Mode::Mint, &[StartPod, DeleteSecret(0)]);
 const MOVING: Opening = (Mode::Mint, &[StartPod, SetTarget(2)]);
+const MOVING_BACK: Opening = (Mode::Mint, &[StartPod, SetTarget(2), SetTarget(0)]);
 const TO_A_COPY: Opening = (Mode::Mint, &[StartPod, Rotate, StartPod, SetMode(Mode::Passthrough)]);
 const TO_TOKENS: Opening = (Mode::Mint, &[StartPod, SetMode(Mode::Token), Wait(2), RollOut]);
 const PAUSED: Opening = (Mode::Mint, &[StartPod, Pause, Rotate]);
@@ -79,6 +80,13 @@ fn holds_after(openings: &[Opening], more_events: usize) {
 #[test]
 fn the_promises_hold_while_a_credential_is_being_replaced() {
     holds_after(&[ROTATING, REVOKING, MOVING, TO_A_COPY, TO_TOKENS, CONVERTING], 0);
+}
+
+/// With a second event, the Secret in use is deleted between two edits that the controller sees as one. That cannot
+/// be told from a revocation.
+#[test]
+fn a_third_quick_edit_of_the_secret_ref_revokes_no_key() {
+    assert_eq!(check(plan, MOVING_BACK, 1).err(), None);
 }
 
 #[test]
