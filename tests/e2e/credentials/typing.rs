@@ -36,9 +36,10 @@ async fn a_new_request_with_a_misspelt_condition_gets_nothing(rig: &Rig) {
 /// Waits until the Secret has another key that works, and the old one does not.
 async fn replaced(rig: &Rig, old: &Data) -> Data {
     eventually("the key is replaced", || async {
+        // First, or the Secret that is read may still hold the old key.
+        ensure!(rig.cloud.works(old).await.is_err(), "the old key works");
         let new = rig.secret("app/kept").await?;
         rig.cloud.works(&new).await?;
-        ensure!(rig.cloud.works(old).await.is_err(), "the old key works");
         Ok(new)
     })
     .await
