@@ -1,5 +1,5 @@
 use anyhow::ensure;
-use serde_json::Value;
+use serde_json::{Value, json};
 pub use testbed::FAILURE;
 pub use testbed::federation::*;
 use testbed::{Aws, Controller, Install, REQUEST, condition, eventually};
@@ -21,6 +21,18 @@ pub async fn start_with_policies(args: &[&str]) -> (Rig, Controller) {
     rig.install_crds(&crds).await;
     let controller = rig.publisher().args(args).lead().await;
     (rig, controller)
+}
+
+/// Has a CredentialsPolicy demand this boundary in namespace `team`.
+pub async fn demand_boundary(rig: &Rig, boundary: &str) {
+    rig.apply(json!({
+        "apiVersion": "keyturn.dev/v1alpha1", "kind": "CredentialsPolicy", "metadata": {"name": "teams"},
+        "spec": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "team"}},
+            "aws": {"actions": ["s3:Get*"], "resources": ["*"], "permissionsBoundary": boundary},
+        },
+    }))
+    .await;
 }
 
 /// Waits until `Ready` is False with `text` in its message, and returns the condition.

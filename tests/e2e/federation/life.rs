@@ -343,14 +343,7 @@ async fn a_policy_bounds_a_tenants_role(rig: &Rig) {
     let (tenant, boundary) = ("team/reader", rig.cloud.create_policy("teams", &[allow(&["s3:*"])]).await);
     rig.namespace("team").await;
     let asking = |action| rig.federated(tenant).spec("providerSpec", provider_spec(&[action]));
-    rig.apply(json!({
-        "apiVersion": "keyturn.dev/v1alpha1", "kind": "CredentialsPolicy", "metadata": {"name": "teams"},
-        "spec": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "team"}},
-            "aws": {"actions": ["s3:Get*"], "resources": ["*"], "permissionsBoundary": boundary},
-        },
-    }))
-    .await;
+    demand_boundary(rig, &boundary).await;
     rig.quiet().await;
     asking("iam:CreateUser").apply(rig).await;
     assert_eq!(not_ready(rig, tenant, "iam:CreateUser").await["reason"], "PolicyDenied");

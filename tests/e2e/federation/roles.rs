@@ -43,14 +43,14 @@ async fn a_boundary_follows_the_policy_and_is_put_back_but_a_later_one_of_the_ro
     aws.admin("iam:PutUserPermissionsBoundary", &[("UserName", &root), ("PermissionsBoundary", &of_root)])
         .await;
     rig.namespace("team").await;
-    demand(rig, &wide).await;
+    demand_boundary(rig, &wide).await;
     let controller = rig.publisher().lead().await;
     let tenant = "team/reader";
     rig.federated(tenant).spec("providerSpec", provider_spec(&["s3:GetObject"])).apply(rig).await;
     rig.federated("stripped").apply(rig).await;
     rig.federated("swapped").apply(rig).await;
     has_boundary(rig, tenant, &wide).await;
-    demand(rig, &narrow).await;
+    demand_boundary(rig, &narrow).await;
     let of_tenant = has_boundary(rig, tenant, &narrow).await;
     let stripped = has_boundary(rig, "stripped", &of_root).await;
     let swapped = has_boundary(rig, "swapped", &of_root).await;
@@ -67,18 +67,6 @@ async fn a_boundary_follows_the_policy_and_is_put_back_but_a_later_one_of_the_ro
     }
     rig.quiet().await;
     assert_eq!(rig.has_role("earlier").await.boundary, None);
-}
-
-/// Has a CredentialsPolicy demand this boundary in namespace `team`.
-async fn demand(rig: &Rig, boundary: &str) {
-    rig.apply(json!({
-        "apiVersion": "keyturn.dev/v1alpha1", "kind": "CredentialsPolicy", "metadata": {"name": "teams"},
-        "spec": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "team"}},
-            "aws": {"actions": ["s3:Get*"], "resources": ["*"], "permissionsBoundary": boundary},
-        },
-    }))
-    .await;
 }
 
 async fn has_boundary(rig: &Rig, request: &str, boundary: &str) -> Role {
